@@ -1,0 +1,1 @@
+"""Exact, fast Tweedie and count likelihoods for Pyro and PyTorch."""
