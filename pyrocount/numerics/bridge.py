@@ -1,0 +1,218 @@
+"""Evaluates a formula on tensors, with derivatives of any order in every mode that torch has.
+
+On the CPU that is the compiled loop, whose derivatives are again compiled loops. On any other
+device it is the formula itself, as torch ops.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from pyrocount.numerics.ops import FORMULAS, Formula
+from pyrocount.numerics.simd.jets import Key
+from pyrocount.numerics.simd.launch import broadcast_shape, launch
+
+COMPILED_DEVICES = {"cpu"}
+FLOAT32_DEVICES = {"mps"}
+
+_CPU = torch.device("cpu")
+_PLAIN = (Tensor, torch.nn.Parameter)
+
+
+def result_type(args: Sequence[Any]) -> tuple[torch.dtype, torch.device]:
+    """The promoted floating dtype of the tensors among ``args``, float32 at least; their device."""
+    dtype, device = None, None
+    for x in args:
+        if isinstance(x, Tensor):
+            if x.is_floating_point() and dtype is not torch.float64:
+                dtype = torch.float64 if x.dtype is torch.float64 else torch.float32
+            if not x.is_cpu:
+                device = x.device
+            elif device is None:
+                device = _CPU
+    return dtype or torch.get_default_dtype(), device or torch.empty(()).device
+
+
+def working_dtype(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type in FLOAT32_DEVICES else torch.float64
+
+
+def evaluate(formula: Formula, *args: Any, total: bool = False) -> Tensor:
+    """``formula(*args)`` elementwise, or with ``total`` its sum.
+
+    An argument is a tensor, a float, or an option: ``None``, a boolean or a string.
+    """
+    dtype, device = result_type(args)
+    if device.type in COMPILED_DEVICES and not (torch.compiler.is_compiling() and _transformed()):
+        return _derivative(formula, (), total, dtype, args)
+    work = working_dtype(device)
+    value = formula(*[_as_tensor(x, work, device) for x in args]).expand(broadcast_shape(args))
+    return (value.sum() if total else value).to(dtype)
+
+
+def _as_tensor(x: Any, dtype: torch.dtype, device: torch.device) -> Any:
+    if isinstance(x, float):
+        return torch.scalar_tensor(x, dtype=dtype, device=device)
+    return x.to(device, dtype) if isinstance(x, Tensor) else x
+
+
+def _transformed() -> bool:
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def _derivative(
+    formula: Formula, key: Key, total: bool, dtype: torch.dtype, args: Sequence[Any]
+) -> Tensor:
+    if torch.compiler.is_compiling():
+        return _OnePass.apply((formula, key, total, dtype), *args)
+    if _transformed():
+        value = _Transformable.apply((formula, key, False, dtype), *args)
+        return value.sum() if total else value
+    if torch.is_grad_enabled() or torch._C._is_tracing():
+        return _apply_one_pass((formula, key, total, dtype), *args)
+    return _run(formula, args, (key,), (key,) if total else (), dtype)[0]
+
+
+def _higher(key: Key, position: int) -> Key:
+    return tuple(sorted((*key, position)))
+
+
+def _remember(ctx: Any, request: tuple, args: Sequence[Any], *slopes: Tensor) -> list[Tensor]:
+    """Keep the options on ``ctx``, and return the tensors to save."""
+    ctx.request = request
+    ctx.options = [... if isinstance(x, Tensor) else x for x in args]
+    return [*slopes, *[x for x in args if isinstance(x, Tensor)]]
+
+
+def _recompute(ctx: Any, tensors: Sequence[Tensor], position: int) -> Tensor:
+    """The derivative in one argument, itself differentiable."""
+    (formula, key, _, dtype), saved = ctx.request, iter(tensors)
+    args = [next(saved) if x is ... else x for x in ctx.options]
+    return _derivative(formula, _higher(key, position), False, dtype, args)
+
+
+class _OnePass(torch.autograd.Function):
+    """The value and the derivatives that backward will need, from one pass over the rows."""
+
+    @staticmethod
+    def forward(ctx: Any, request: tuple, *args: Any) -> Tensor:
+        formula, key, total, dtype = request
+        wanted = [i for i, needed in enumerate(ctx.needs_input_grad[1:]) if needed]
+        keys = (key, *[_higher(key, i) if key else (i,) for i in wanted])
+        summed = (key, *[(i,) for i in wanted if args[i].ndim == 0]) if total else ()
+        value, *slopes = _run(formula, args, keys, summed, dtype)
+        if wanted:
+            ctx.wanted = wanted
+            ctx.save_for_backward(*_remember(ctx, request, args, *slopes))
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple:
+        grads: list[Tensor | None] = [None] * (1 + len(ctx.options))
+        saved, again = ctx.saved_tensors, torch.is_grad_enabled()
+        for i, slope in zip(ctx.wanted, saved, strict=False):
+            # A saved slope is a constant, and would make the second derivative zero.
+            slope = _recompute(ctx, saved[len(ctx.wanted) :], i) if again else slope
+            grads[1 + i] = grad * slope
+        return tuple(grads)  # autograd sums each over the dimensions that were broadcast
+
+
+# `Function.apply` without its Python preamble, which is a tenth of a small call.
+_apply_one_pass = super(torch.autograd.Function, _OnePass).apply
+
+
+class _Transformable(torch.autograd.Function):
+    """For ``torch.func`` and forward mode, where derivatives are asked for one at a time."""
+
+    @staticmethod
+    def forward(request: tuple, *args: Any) -> Tensor:
+        formula, key, _, dtype = request
+        return _run(formula, args, (key,), (), dtype)[0]
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
+        tensors = _remember(ctx, inputs[0], inputs[1:])
+        ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> tuple:
+        return tuple(
+            grad * _recompute(ctx, ctx.saved_tensors, i - 1) if needed and grad is not None else None
+            for i, needed in enumerate(ctx.needs_input_grad)
+        )
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:
+        primals = [forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors]
+        with forward_ad._set_fwd_grad_enabled(True):  # or an outer jvp would see a constant
+            parts = [t * _recompute(ctx, primals, i) for i, t in enumerate(tangents) if t is not None]
+            return functools.reduce(torch.add, parts)
+
+    @staticmethod
+    def vmap(info: Any, dims: tuple, request: tuple, *args: Any) -> tuple[Tensor, int]:
+        pairs = list(zip(args, dims[1:], strict=True))
+        ndim = max(x.ndim - (dim is not None) for x, dim in pairs if isinstance(x, Tensor))
+        batched = [
+            x if dim is None else x.movedim(dim, 0)[(slice(None), *[None] * (ndim + 1 - x.ndim))]
+            for x, dim in pairs
+        ]
+        return _derivative(*request, batched), 0
+
+
+def _run(
+    formula: Formula,
+    args: Sequence[Any],
+    keys: tuple[Key, ...],
+    summed: tuple[Key, ...],
+    dtype: torch.dtype,
+) -> list[Tensor]:
+    """Launch the loop; under a tracer, which would record its result as a constant, as an op."""
+    if not torch.compiler.is_compiling() and not torch._C._len_torch_dispatch_stack():
+        for x in args:
+            if type(x) not in _PLAIN and isinstance(x, Tensor):
+                break
+        else:
+            return launch(formula, args, keys, summed, dtype)
+    values = [_as_tensor(x, torch.float64, _CPU) if isinstance(x, float) else x for x in args]
+    options = ",".join(["" if isinstance(x, Tensor) else str(x) for x in values])
+    derivatives = ",".join([" ".join([str(i) for i in key]) for key in keys])
+    tensors = [x for x in values if isinstance(x, Tensor)]
+    sums = [key in summed for key in keys]
+    return torch.ops.pyrocount.launch(formula.__name__, options, tensors, derivatives, sums, dtype)
+
+
+@torch.library.custom_op("pyrocount::launch", mutates_args=(), device_types="cpu")
+def _launch_op(
+    name: str,
+    options: str,
+    tensors: list[Tensor],
+    derivatives: str,
+    sums: list[bool],
+    dtype: torch.dtype,
+) -> list[Tensor]:
+    literals, rest = {"None": None, "True": True, "False": False}, iter(tensors)
+    args = [literals.get(word, word) if word else next(rest) for word in options.split(",")]
+    keys = tuple(tuple(map(int, key.split())) for key in derivatives.split(","))
+    summed = tuple(key for key, is_sum in zip(keys, sums, strict=True) if is_sum)
+    return launch(FORMULAS[name], args, keys, summed, dtype)
+
+
+@_launch_op.register_fake
+def _(
+    name: str,
+    options: str,
+    tensors: list[Tensor],
+    derivatives: str,
+    sums: list[bool],
+    dtype: torch.dtype,
+) -> list[Tensor]:
+    shape = broadcast_shape(tensors)
+    return [tensors[0].new_empty(() if is_sum else shape, dtype=dtype) for is_sum in sums]

@@ -1,0 +1,147 @@
+"""The vocabulary that formulas are written in.
+
+A formula is a plain elementwise function over these words and the arithmetic operators. Called on
+tensors it runs as torch ops; called on :class:`~.simd.lanes.Lanes` it writes a compiled loop. It
+may use ``if`` only on options (``None``, booleans and strings), never on values.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from pyrocount.numerics.simd import flow, jets
+from pyrocount.numerics.simd.lanes import horner
+
+Real: TypeAlias = Any
+"""A tensor, or the compiled loop's ``Lanes`` or ``Jet``."""
+
+Formula: TypeAlias = Callable[..., Real]
+
+FORMULAS: dict[str, Formula] = {}
+
+# What torch feeds to a branch in place of the rows that do not take it: a valid mean,
+# dispersion, power and outcome.
+_HARMLESS = 1.25
+_WINDOW_ELEMENTS = 2**20
+
+
+def formula(function: Formula) -> Formula:
+    """Register a formula by name, which is how a traced graph refers to it."""
+    FORMULAS[function.__name__] = function
+    return function
+
+
+def exp(x: Real) -> Real:
+    return x.exp()
+
+
+def expm1(x: Real) -> Real:
+    return x.expm1()
+
+
+def log(x: Real) -> Real:
+    return x.log()
+
+
+def log1p(x: Real) -> Real:
+    return x.log1p()
+
+
+def sqrt(x: Real) -> Real:
+    return x.sqrt()
+
+
+def floor(x: Real) -> Real:
+    return x.detach().floor()
+
+
+def log_ratio(ratio: Real, excess: Real) -> Real:
+    """log(ratio) to full relative precision, given also ``excess`` = ratio − 1."""
+    if isinstance(ratio, Tensor):
+        near = abs(excess) < 0.5
+        return where(near, log1p(where(near, excess, 0.0)), log(where(near, 1.0, ratio)))
+    return ratio.log(excess)
+
+
+def polynomial(x: Real, coefficients: Sequence[Real]) -> Real:
+    """Σ coefficients[n] xⁿ."""
+    return horner(x, coefficients) if isinstance(x, Tensor) else x.polynomial(coefficients)
+
+
+def log_range(x: Real) -> float:
+    """A bound L such that exp(±L) is a normal number in the precision of ``x``."""
+    return 80.0 if isinstance(x, Tensor) and x.dtype == torch.float32 else 700.0
+
+
+def is_shared(x: Real) -> bool:
+    """Whether a compiled loop knows that all its rows have the same ``x``."""
+    return not isinstance(x, Tensor) and x.detach().shared
+
+
+def where(condition: Real, then: Real, otherwise: Real) -> Real:
+    """Choose between two values, both finite. Two plain numbers must be exact in float32."""
+    if isinstance(then, tuple):
+        return tuple(where(condition, a, b) for a, b in zip(then, otherwise, strict=True))
+    if isinstance(condition, Tensor):
+        return torch.where(condition, then, otherwise)
+    return jets.select(condition, then, otherwise)
+
+
+def cases(condition: Real, then: Formula | Real, otherwise: Formula | Real, *args: Real) -> Real:
+    """``then(*args)`` where the condition holds, else ``otherwise(*args)``; either may be a value.
+
+    A side may overflow or be undefined on the other's rows without harm to any derivative, provided
+    that its inputs come through ``args``. The compiled loop skips a side that no row needs.
+    """
+    sides = (condition, then), (~condition, otherwise)
+    return where(condition, *[_side(c, f, args) if callable(f) else f for c, f in sides])
+
+
+def _side(taken: Real, function: Formula, args: tuple) -> Real:
+    if isinstance(taken, Tensor):
+        return function(*[where(taken, x, _HARMLESS) if isinstance(x, Tensor) else x for x in args])
+    return flow.guarded(taken, function, *args)
+
+
+def shortcut(condition: Real, fast: Formula, general: Formula, *args: Real) -> Real:
+    """``general(*args)``, for which the compiled loop uses ``fast`` where the condition holds."""
+    if isinstance(condition, Tensor):
+        return general(*args)
+    return cases(condition, fast, general, *args)
+
+
+def log_sum_exp(term: Formula, count: int, *args: Real) -> Real:
+    """log Σ exp(term(k, *args)) over k < count, for terms that are concave in k.
+
+    The compiled loop stops once the terms are negligible. Torch evaluates the whole window, in
+    chunks that it recomputes for the backward pass, so that memory stays linear in the rows.
+    """
+    if not isinstance(args[0], Tensor):
+
+        def step(k: Real, state: tuple, *args: Real) -> tuple:
+            value, old = term(k, *args), state[0].detach()
+            peak = where(value > old, value.detach(), old)
+            return (peak, state[1] * exp(old - peak) + exp(value - peak)), value > peak - 42
+
+        peak, total = flow.iterate(step, count, (-math.inf, 0.0), args)
+        return peak.detach() + log(total)
+
+    def window(*args: Tensor) -> Tensor:
+        k = torch.arange(count, dtype=args[0].dtype, device=args[0].device)
+        return term(k, *[x.unsqueeze(-1) for x in args]).logsumexp(-1)
+
+    args = torch.broadcast_tensors(*args)
+    rows = _WINDOW_ELEMENTS // count
+    # torch.func has no checkpoints, and the compiler needs none.
+    transformed = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    if transformed or args[0].numel() <= rows:
+        return window(*args)
+    chunks = zip(*[x.reshape(-1).split(rows) for x in args], strict=True)
+    parts = [checkpoint(window, *chunk, use_reentrant=False) for chunk in chunks]
+    return torch.cat(parts).view(args[0].shape)

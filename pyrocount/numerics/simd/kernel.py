@@ -1,0 +1,156 @@
+"""Compiles a formula, with chosen derivatives, into one loop over a run of rows."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from pyrocount.numerics.simd.flow import RAMP
+from pyrocount.numerics.simd.jets import Jet, Key, closure, derivative
+from pyrocount.numerics.simd.lanes import FLOATS, WIDTH, Code, Lanes, call, constant, splat, vector
+from pyrocount.numerics.simd.memory import Operand
+
+ROWS, SHARED = "<rows>", "<shared>"
+"""An argument that has a value per row, and one that has one value for the whole run."""
+
+_SIGNATURE = types.void(types.int64, types.CPointer(types.int64))
+_requests: dict[str, tuple] = {}
+
+
+def cached(compiler: Callable[..., Any], *args: Any, **options: Any) -> Callable[[Any], Any]:
+    """A numba decorator that caches on disk, unless no cache folder is writable."""
+
+    def decorate(function: Any) -> Any:
+        try:
+            return compiler(*args, cache=True, **options)(function)
+        except RuntimeError as error:
+            if "no locator available" not in str(error):
+                raise
+            return compiler(*args, **options)(function)
+
+    return decorate
+
+
+class Kernel:
+    """A compiled ``void loop(int64 rows, int64 *table)``, which never takes the GIL.
+
+    The table holds an (address, type) pair for each ``ROWS`` or ``SHARED`` argument and then for
+    each output; the types are in :mod:`.memory`. From numba, use :func:`call_kernel`.
+    """
+
+    def __init__(self, compiled: Any) -> None:
+        self._compiled = compiled  # owns the machine code
+        self.address: int = compiled.address
+        self.call = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_char_p)(self.address)
+
+
+@functools.cache
+def kernel(
+    formula: Callable[..., Any],
+    args: tuple[Any, ...],
+    outputs: tuple[Key, ...] = ((),),
+    summed: tuple[Key, ...] = (),
+) -> Kernel:
+    """The loop for ``formula``, compiled on first use.
+
+    Args:
+        formula: A function of the vocabulary in :mod:`pyrocount.numerics.ops`.
+        args: For each argument ``ROWS``, ``SHARED``, or a literal to compile in.
+        outputs: The derivatives to write, by argument position: ``((), (1,), (1, 1))`` are the
+            value and its first two derivatives in argument 1.
+        summed: Those of the outputs to write as one number, their sum over the rows.
+    """
+    name = _digest(repr((formula.__module__, formula.__qualname__, args, outputs, summed)).encode())
+    _requests[name] = formula, args, outputs, summed
+    # numba's cache sees this file and the closure, so the closure names the other sources.
+    request = f"{name} {_source_digest(inspect.getfile(formula))}"
+
+    def loop(rows: int, table: Any) -> None:
+        _write_loop(request, rows, table)
+
+    loop.__qualname__ = f"{formula.__name__}_{name}"  # its own cache file: processes cannot clash
+    return Kernel(cached(numba.cfunc, _SIGNATURE)(loop))
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+@functools.cache
+def _source_digest(formula_file: str) -> str:
+    files = [*sorted(Path(__file__).parents[1].rglob("*.py")), Path(formula_file)]
+    return _digest(b"".join(file.read_bytes() for file in files))
+
+
+@intrinsic(prefer_literal=True)
+def _write_loop(_: Any, request: Any, rows: Any, table: Any) -> Any:
+    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
+        _loop(builder, values[1], values[2], *_requests[request.literal_value.split()[0]])
+        return context.get_dummy_value()
+
+    return types.none(request, rows, table), codegen
+
+
+def _loop(
+    preamble: ir.IRBuilder,
+    rows: ir.Value,
+    table: ir.Value,
+    formula: Callable[..., Any],
+    args: tuple[Any, ...],
+    outputs: tuple[Key, ...],
+    summed: tuple[Key, ...],
+) -> None:
+    given = [position for position, arg in enumerate(args) if arg in (ROWS, SHARED)]
+    operands = {name: Operand(preamble, table, i) for i, name in enumerate([*given, *outputs])}
+    sums = {key: cgutils.alloca_once_value(preamble, constant(0.0)) for key in summed}
+    start = preamble.append_basic_block("rows")
+    body, zero = ir.IRBuilder(start), rows.type(0)
+    code, kept, values = Code(preamble, body), closure(outputs), list(args)
+
+    with cgutils.for_range_slice(body, zero, rows, rows.type(WIDTH)) as (row, _):
+        left = splat(body, body.sitofp(body.sub(rows, row), ir.DoubleType()))
+        code.active = present = Lanes(code, body.fcmp_ordered("<", RAMP, left))
+        for position in given:
+            if args[position] == SHARED:
+                x = Lanes(code, splat(preamble, operands[position].load_one(preamble)), shared=True)
+            else:
+                x = Lanes(code, operands[position].load(body, row, present.ir))
+            values[position] = Jet({(): x, (position,): 1.0}, kept) if (position,) in kept else x
+        result = formula(*values)
+        for key in outputs:
+            value = derivative(result, key)
+            if key in sums:
+                body.store(body.fadd(body.load(sums[key]), present.select(value, 0).ir), sums[key])
+            else:
+                operands[key].store(body, row, present.ir, vector(value))
+
+    for key, lanes in sums.items():
+        reduce, double = f"llvm.vector.reduce.fadd.v{WIDTH}f64", ir.DoubleType()
+        total = splat(body, call(body, reduce, double, double(0), body.load(lanes)))
+        operands[key].store(body, zero, body.fcmp_ordered("==", RAMP, constant(0.0, FLOATS)), total)
+    preamble.branch(start)
+    preamble.position_at_end(body.block)
+
+
+@intrinsic
+def call_kernel(_: Any, address: Any, rows: Any, table: Any) -> Any:
+    """In numba code: run the kernel at ``address`` on ``rows`` rows, with an int64 array as table."""
+
+    def codegen(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
+        data = context.make_array(table)(context, builder, values[2]).data
+        pointer = ir.FunctionType(ir.VoidType(), [values[1].type, data.type]).as_pointer()
+        builder.call(builder.inttoptr(values[0], pointer), [values[1], data])
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64, table), codegen

@@ -1,0 +1,132 @@
+"""Runs a kernel over broadcast CPU tensors, in blocks, on torch's own thread pool."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import struct
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from numba import types
+from torch import Tensor
+
+from pyrocount.numerics.simd import memory
+from pyrocount.numerics.simd.jets import Key
+from pyrocount.numerics.simd.kernel import ROWS, SHARED, cached, call_kernel, kernel
+
+BLOCK = 4096
+"""Rows per call of a kernel. Sums are taken block by block, so threads do not change them."""
+
+_SHORTEST_LINE = 256  # shorter rows of a broadcast are cheaper to copy out than to run one by one
+_TYPES = {
+    torch.float64: memory.FLOAT64,
+    torch.float32: memory.FLOAT32,
+    torch.int64: memory.INT64,
+    torch.bool: memory.BOOL,
+}
+
+# From torch's stable C interface. A pool of our own would fight torch's spinning workers for the
+# cores; this one also obeys `torch.set_num_threads` and is safe in `DataLoader` workers.
+_parallel_for = ctypes.CDLL(
+    "torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__
+).torch_parallel_for
+_parallel_for.argtypes = [*[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_char_p]
+
+
+def broadcast_shape(args: Sequence[Any]) -> torch.Size:
+    """The shape that the tensors among ``args`` broadcast to."""
+    shape = torch.Size()
+    for x in args:
+        if isinstance(x, Tensor) and x.ndim and x.shape != shape:
+            shape = torch.broadcast_shapes(shape, x.shape) if shape else x.shape
+    return shape
+
+
+def launch(
+    formula: Callable[..., Any],
+    args: Sequence[Any],
+    keys: tuple[Key, ...],
+    summed: tuple[Key, ...],
+    dtype: torch.dtype,
+) -> list[Tensor]:
+    """The derivatives ``keys`` of ``formula(*args)``, those in ``summed`` added over all elements."""
+    shape = broadcast_shape(args)
+    size = math.prod(shape)
+    columns = shape[-1] if shape and shape[-1] >= _SHORTEST_LINE else size
+    kinds: list[Any] = []
+    table: list[Any] = []  # an address and a type per operand
+    strides: list[int] = []  # and its bytes per line, per column and per block
+    alive, layout = [], ""
+    for x in args:
+        if isinstance(x, Tensor):
+            if x.dtype not in _TYPES:
+                x = x.to(torch.float32 if x.is_floating_point() else torch.int64)
+            if (count := x.numel()) == 1:
+                line = column = 0
+            elif count == size and x.is_contiguous():
+                line, column = columns, 1
+            else:
+                x = x.expand(shape).reshape(size // max(columns, 1), columns)
+                x = x if x.stride(1) <= 1 else x.contiguous()
+                line, column = x.stride()
+            alive.append(x)
+            kinds.append(ROWS if column else SHARED)
+            table += x.data_ptr(), _TYPES[x.dtype]
+            strides += line * x.itemsize, column * x.itemsize, 0
+            layout += "qq"
+        elif type(x) is float:
+            kinds.append(SHARED)
+            table += x, memory.NUMBER
+            strides += 0, 0, 0
+            layout += "dq"
+        else:
+            kinds.append(x)
+
+    loop = kernel(formula, tuple(kinds), keys, summed)
+    layout += "qq" * len(keys)
+    if size == columns <= BLOCK:
+        outputs = [torch.empty(() if key in summed else shape, dtype=dtype, device="cpu") for key in keys]
+        for out in outputs:
+            table += out.data_ptr(), _TYPES[dtype]
+        loop.call(size, struct.pack(layout, *table))
+        return outputs
+
+    blocks, outputs = size // columns * -(-columns // BLOCK), []
+    for key in keys:
+        if key in summed:
+            out = torch.empty(blocks, dtype=torch.float64, device="cpu")
+            strides += 0, 0, out.itemsize
+        else:
+            out = torch.empty(shape, dtype=dtype, device="cpu")
+            strides += columns * out.itemsize, out.itemsize, 0
+        outputs.append(out)
+        table += out.data_ptr(), _TYPES[out.dtype]
+    header = loop.address, columns, len(table) // 2
+    job = struct.pack(f"3q{layout}{len(strides)}q", *header, *table, *strides)
+    _parallel_for(0, blocks, -(-BLOCK // max(columns, 1)), _driver().address, job)
+    return [x.sum().to(dtype) if key in summed else x for key, x in zip(keys, outputs, strict=True)]
+
+
+def _run_blocks(first: int, last: int, job: Any) -> None:
+    address, columns, operands = job[0], job[1], job[2]
+    per_line = -(-columns // BLOCK)
+    table = np.empty(2 * operands, np.int64)
+    for block in range(first, last):
+        line, start = block // per_line, block % per_line * BLOCK
+        for i in range(operands):
+            at = 3 + 2 * operands + 3 * i
+            table[2 * i] = job[3 + 2 * i] + line * job[at] + start * job[at + 1] + block * job[at + 2]
+            table[2 * i + 1] = job[4 + 2 * i]
+        call_kernel(address, min(BLOCK, columns - start), table)
+
+
+@functools.cache
+def _driver() -> Any:
+    signature = types.void(types.int64, types.int64, types.CPointer(types.int64))
+    return cached(numba.cfunc, signature)(_run_blocks)

@@ -1,0 +1,98 @@
+"""The pieces that densities and deviances are built from, each free of cancellation.
+
+Reference: C. Loader, *Fast and accurate computation of binomial probabilities* (2000).
+"""
+
+from __future__ import annotations
+
+import math
+
+from pyrocount.numerics.ops import (
+    Real,
+    cases,
+    exp,
+    expm1,
+    log,
+    log1p,
+    log_range,
+    log_ratio,
+    polynomial,
+    where,
+)
+
+LOG_2PI = math.log(2 * math.pi)
+
+_STIRLING = [
+    *(1 / 12, -1 / 360, 1 / 1260, -1 / 1680),
+    *(1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400),
+]
+_RISING = [5040.0, 13068.0, 13132.0, 6769.0, 1960.0, 322.0, 28.0, 1.0]  # (x + 1)⋯(x + 7)
+_EXP_REMAINDER = [1 / math.factorial(n) for n in range(2, 12)]  # (eˣ − 1 − x)/x²
+_SERIES_RADIUS = 0.125
+
+
+def natural(x: Real, is_log: bool) -> Real:
+    """A parameter that was given either as itself or as its logarithm."""
+    return exp(x) if is_log else x
+
+
+def logarithm(x: Real, is_log: bool) -> Real:
+    return x if is_log else log(x)
+
+
+def is_positive(x: Real, is_log: bool = False) -> Real:
+    return (x > (-math.inf if is_log else 0)) & (x < math.inf)
+
+
+def is_nonnegative(x: Real, is_log: bool = False) -> Real:
+    return (x >= (-math.inf if is_log else 0)) & (x < math.inf)
+
+
+def softplus(x: Real) -> Real:
+    """log(1 + eˣ)."""
+    return where(x > 0, x, 0.0) + log1p(exp(where(x > 0, -x, x)))
+
+
+def stirling_error(x: Real) -> Real:
+    """δ(x) = log Γ(x + 1) − (x + ½) log x + x − ½ log 2π, for x > 0."""
+    small = x < 8
+    inverse = 1 / where(small, x + 8, x)
+    return inverse * polynomial(inverse * inverse, _STIRLING) + cases(small, _eight_steps, 0.0, x)
+
+
+def _eight_steps(x: Real) -> Real:
+    """δ(x) − δ(x + 8)."""
+    w = x + 8
+    cube = w * w * w
+    return (x + 0.5) * log(w / x) + log(cube * cube * w / polynomial(x, _RISING)) - 8
+
+
+def divergence(x: Real, u: Real, gap: Real) -> Real:
+    """x log(x/m) − x + m, given u = log(m/x) and gap = m − x."""
+    near = abs(u) < _SERIES_RADIUS
+    v = where(near, u, 0.0)
+    return where(near, x * v * v * polynomial(v, _EXP_REMAINDER), gap - x * u)
+
+
+def exp_remainder(a: Real, u: Real) -> Real:
+    """(exp(au) − 1 − au)/a, which is smooth through a = 0."""
+    x = a * u
+    near = abs(x) < _SERIES_RADIUS
+    v = where(near, x, 0.0)
+    inverse = 1 / (a if isinstance(a, float) else where(a == 0, 1.0, a))
+    return where(near, u * v * polynomial(v, _EXP_REMAINDER), (expm1(x) - x) * inverse)
+
+
+def log_mean_over(y: Real, mean: Real, is_log: bool) -> Real:
+    """log(μ/y), precise where μ is near y and finite where μ or the ratio overflows."""
+
+    def by_ratio(y: Real, mean: Real) -> Real:
+        mu = natural(mean, is_log)
+        return log_ratio(mu / y, (mu - y) / y)
+
+    def by_logs(y: Real, mean: Real) -> Real:
+        return logarithm(mean, is_log) - log(y)
+
+    mu, far = natural(mean, is_log), math.exp(log_range(y) / 4)
+    ordinary = (mu < y * far) & (y < mu * far) & (mu > 1 / (far * far))
+    return cases(ordinary, by_ratio, by_logs, y, mean)

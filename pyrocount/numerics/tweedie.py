@@ -1,0 +1,135 @@
+"""The Tweedie family, Var = φμᵖ, with the conventions of :mod:`.counts`.
+
+The ``tweedie_*`` densities are the compound Poisson-gamma case, 1 < p < 2. Powers 0, 1, 2 and 3
+have formulas of their own.
+"""
+
+from __future__ import annotations
+
+import math
+
+from pyrocount.numerics.counts import checked, poisson_log_prob
+from pyrocount.numerics.ops import Real, cases, exp, floor, formula, log, where
+from pyrocount.numerics.special import (
+    LOG_2PI,
+    exp_remainder,
+    is_nonnegative,
+    is_positive,
+    log_mean_over,
+    logarithm,
+    natural,
+    stirling_error,
+)
+from pyrocount.numerics.tweedie_series import log_correction
+
+
+def two_minus_power(y: Real, p: Real) -> Real:
+    """y^(2−p), by the smaller exponent: near p = 1 the density magnifies its rounding."""
+    return where(p < 1.5, y, 1.0) * exp(where(p < 1.5, 1 - p, 2 - p) * log(y))
+
+
+@formula
+def tweedie_half_deviance(y: Real, mean: Real, is_log: bool, p: Real) -> Real:
+    """Half the unit deviance for any p, with y > 0, or y = 0 and p < 2."""
+
+    def positive(y: Real, mean: Real, p: Real) -> Real:
+        u = log_mean_over(y, mean, is_log)
+        return two_minus_power(y, p) * (exp_remainder(2 - p, u) - exp_remainder(1 - p, u))
+
+    def zero(y: Real, mean: Real, p: Real) -> Real:
+        def moment(mean: Real, p: Real) -> Real:
+            return exp((2 - p) * logarithm(mean, is_log)) * (1 / (2 - p))
+
+        return cases(is_positive(mean, is_log), moment, 0.0, mean, p)
+
+    return cases(y > 0, positive, zero, y, mean, p)
+
+
+@formula
+def tweedie_saturated(y: Real, dispersion: Real, p: Real) -> Real:
+    def positive(y: Real, phi: Real, p: Real) -> Real:
+        rate = two_minus_power(y, p) / (phi * (2 - p))
+        log_rate = (2 - p) * log(y) - log(phi) - log(2 - p)
+        return log_correction(rate, log_rate, p) - 0.5 * (LOG_2PI + log(phi) + p * log(y))
+
+    return cases(y > 0, positive, 0.0, y, dispersion, p)
+
+
+def is_compound(mean: Real, is_log: bool, dispersion: Real, p: Real) -> Real:
+    return is_nonnegative(mean, is_log) & is_positive(dispersion) & (p > 1) & (p < 2)
+
+
+@formula
+def tweedie_log_prob(y: Real, mean: Real, is_log: bool, dispersion: Real, p: Real) -> Real:
+    def log_prob(y: Real, mean: Real, phi: Real, p: Real) -> Real:
+        return tweedie_saturated(y, phi, p) - tweedie_half_deviance(y, mean, is_log, p) / phi
+
+    supported = (y == 0) | (is_positive(y) & is_positive(mean, is_log))
+    valid = is_compound(mean, is_log, dispersion, p)
+    return checked(valid, supported, log_prob, y, mean, dispersion, p)
+
+
+@formula
+def normal_half_deviance(y: Real, mean: Real, is_log: bool) -> Real:
+    residual = y - natural(mean, is_log)
+    return 0.5 * residual * residual
+
+
+@formula
+def normal_log_prob(y: Real, mean: Real, is_log: bool, dispersion: Real) -> Real:
+    def log_prob(y: Real, mean: Real, phi: Real) -> Real:
+        return -normal_half_deviance(y, mean, is_log) / phi - 0.5 * (LOG_2PI + log(phi))
+
+    valid = (abs(natural(mean, is_log)) < math.inf) & is_positive(dispersion)
+    return checked(valid, abs(y) < math.inf, log_prob, y, mean, dispersion)
+
+
+def lattice_index(y: Real, dispersion: Real) -> Real:
+    """y/φ, made a whole number where it is one to float32 rounding."""
+    ratio = (y / dispersion).detach()
+    nearest = floor(ratio + 0.5)
+    return where(abs(ratio - nearest) <= 2.0**-22 * nearest, nearest, ratio)
+
+
+@formula
+def scaled_poisson_log_prob(y: Real, mean: Real, is_log: bool, dispersion: Real) -> Real:
+    """The mass at y, where y/φ is Poisson with rate μ/φ."""
+
+    def log_prob(y: Real, mean: Real, phi: Real) -> Real:
+        rate = mean - log(phi) if is_log else mean / phi
+        return poisson_log_prob(lattice_index(y, phi), rate, is_log)
+
+    return cases(is_positive(dispersion), log_prob, math.nan, y, mean, dispersion)
+
+
+@formula
+def gamma_half_deviance(y: Real, mean: Real, is_log: bool) -> Real:
+    """y/μ − 1 − log(y/μ)."""
+    return -exp_remainder(-1.0, log_mean_over(y, mean, is_log))
+
+
+@formula
+def gamma_log_prob(y: Real, mean: Real, is_log: bool, dispersion: Real) -> Real:
+    def log_prob(y: Real, mean: Real, phi: Real) -> Real:
+        saturated = -stirling_error(1 / phi) - 0.5 * (LOG_2PI + log(phi)) - log(y)
+        return saturated - gamma_half_deviance(y, mean, is_log) / phi
+
+    valid = is_positive(mean, is_log) & is_positive(dispersion)
+    return checked(valid, is_positive(y), log_prob, y, mean, dispersion)
+
+
+@formula
+def inverse_gaussian_half_deviance(y: Real, mean: Real, is_log: bool) -> Real:
+    """(y/μ − 1)²/(2y)."""
+    excess = y * exp(-mean) - 1 if is_log else (y - mean) / mean
+    return 0.5 * excess * (excess / y)
+
+
+@formula
+def inverse_gaussian_log_prob(y: Real, mean: Real, is_log: bool, dispersion: Real) -> Real:
+    def log_prob(y: Real, mean: Real, phi: Real) -> Real:
+        saturated = -0.5 * (LOG_2PI + log(phi) + 3 * log(y))
+        return saturated - inverse_gaussian_half_deviance(y, mean, is_log) / phi
+
+    valid = is_positive(mean, is_log) & is_positive(dispersion)
+    return checked(valid, is_positive(y), log_prob, y, mean, dispersion)
