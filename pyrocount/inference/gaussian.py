@@ -1,0 +1,153 @@
+"""A Gaussian approximation, and the coordinates in which it is the standard normal."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from scipy import sparse
+
+from pyrocount.inference.density import Density, call, finish, jit, unpack, view
+
+
+@dataclass
+class Precision:
+    """A symmetric matrix shaped like an arrow: [[diag(diagonal), cross], [crossᵀ, dense]].
+
+    The levels of one factor or group share no rows, so their block is diagonal. With them as the
+    ``tail`` coordinates, time and memory are linear in their number.
+    """
+
+    head: np.ndarray
+    tail: np.ndarray
+    dense: np.ndarray
+    diagonal: np.ndarray
+    cross: sparse.csr_array
+
+    @classmethod
+    def from_dense(cls, matrix: np.ndarray) -> Precision:
+        size, none = len(matrix), np.arange(0)
+        return cls(np.arange(size), none, matrix, np.empty(0), sparse.csr_array((0, size)))
+
+    @classmethod
+    def from_diagonal(cls, diagonal: np.ndarray) -> Precision:
+        size, none = len(diagonal), np.arange(0)
+        return cls(none, np.arange(size), np.empty((0, 0)), diagonal, sparse.csr_array((size, 0)))
+
+
+class Gaussian(NamedTuple):
+    """x = mean + Rz for a standard normal z.
+
+    The head is ``root @ z[head]``; the tail is ``scale * z[tail]`` plus a sparse slope on the head.
+    """
+
+    mean: np.ndarray
+    head: np.ndarray
+    tail: np.ndarray
+    root: np.ndarray
+    scale: np.ndarray
+    slope_values: np.ndarray
+    slope_columns: np.ndarray
+    slope_starts: np.ndarray
+
+    @classmethod
+    def from_precision(cls, mean: np.ndarray, precision: Precision) -> Gaussian:
+        """Negative curvature counts by its size, so that a Newton step always leads uphill."""
+        diagonal = _magnitudes(precision.diagonal)
+        slope = sparse.csr_array(precision.cross.multiply(-1 / diagonal[:, None]))
+        schur = precision.dense + (precision.cross.T @ slope).toarray()
+        # The symmetric root keeps each z near its own x, where NUTS can adapt its scale.
+        unit = _magnitudes(schur.diagonal()) ** -0.5
+        values, vectors = np.linalg.eigh(schur * unit * unit[:, None])
+        root = unit[:, None] * (vectors / np.sqrt(np.maximum(abs(values), 1e-14))) @ vectors.T
+        return cls(
+            np.array(mean, np.float64),
+            precision.head.astype(np.int64),
+            precision.tail.astype(np.int64),
+            np.ascontiguousarray(root),
+            diagonal**-0.5,
+            slope.data.astype(np.float64),
+            slope.indices.astype(np.int64),
+            slope.indptr.astype(np.int64),
+        )
+
+    @classmethod
+    def standard(cls, mean: np.ndarray) -> Gaussian:
+        return cls.from_precision(mean, Precision.from_diagonal(np.ones(len(mean))))
+
+    def _slope(self) -> sparse.csr_array:
+        arrays = self.slope_values, self.slope_columns, self.slope_starts
+        return sparse.csr_array(arrays, shape=(len(self.tail), len(self.head)))
+
+    def push(self, z: np.ndarray) -> np.ndarray:
+        """The points x for standard normal points z, of shape (..., size)."""
+        flat = z.reshape(-1, z.shape[-1])
+        x = np.empty_like(flat)
+        x[:, self.head] = head = flat[:, self.head] @ self.root.T
+        x[:, self.tail] = flat[:, self.tail] * self.scale + (self._slope() @ head.T).T
+        return (x + self.mean).reshape(z.shape)
+
+    def pull(self, gradient: np.ndarray) -> np.ndarray:
+        """A gradient in x, as a gradient in z."""
+        pulled = np.empty_like(gradient)
+        _pull(self, gradient, pulled)
+        return pulled
+
+    def variance(self) -> np.ndarray:
+        variance = np.empty_like(self.mean)
+        variance[self.head] = (self.root**2).sum(1)
+        variance[self.tail] = self.scale**2 + ((self._slope() @ self.root) ** 2).sum(1)
+        return variance
+
+    def whiten(self, density: Density) -> Density:
+        """The density as a function of z, less the constant log Jacobian."""
+        return Density.compiled(_whitened, (self, density.handle), density.size, density)
+
+
+def _magnitudes(curvature: np.ndarray) -> np.ndarray:
+    return np.where(curvature == 0, 1.0, abs(curvature))
+
+
+@jit
+def _push(gaussian: Gaussian, z: np.ndarray) -> np.ndarray:
+    x, white, head = gaussian.mean.copy(), z[gaussian.head], np.empty(len(gaussian.head))
+    for i, coordinate in enumerate(gaussian.head):
+        total, row = 0.0, gaussian.root[i]
+        for j in range(len(row)):
+            total += row[j] * white[j]
+        head[i] = total
+        x[coordinate] += total
+    for i, coordinate in enumerate(gaussian.tail):
+        total = gaussian.scale[i] * z[coordinate]
+        for k in range(gaussian.slope_starts[i], gaussian.slope_starts[i + 1]):
+            total += gaussian.slope_values[k] * head[gaussian.slope_columns[k]]
+        x[coordinate] += total
+    return x
+
+
+@jit
+def _pull(gaussian: Gaussian, gradient: np.ndarray, out: np.ndarray) -> None:
+    head, white = gradient[gaussian.head], np.zeros(len(gaussian.head))
+    for i, coordinate in enumerate(gaussian.tail):
+        out[coordinate] = gaussian.scale[i] * gradient[coordinate]
+        for k in range(gaussian.slope_starts[i], gaussian.slope_starts[i + 1]):
+            head[gaussian.slope_columns[k]] += gaussian.slope_values[k] * gradient[coordinate]
+    for i in range(len(head)):
+        slope, row = head[i], gaussian.root[i]
+        for j in range(len(row)):
+            white[j] += row[j] * slope
+    for i, coordinate in enumerate(gaussian.head):
+        out[coordinate] = white[i]
+
+
+_WHITENED = numba.typeof((Gaussian.standard(np.zeros(1)), (0, 0)))
+
+
+def _whitened(size: int, z: int, gradient: int, value: int, data: int) -> int:
+    gaussian, inner = unpack(data, _WHITENED)
+    slope = np.zeros(size)
+    total = call(inner, _push(gaussian, view(z, size)), slope)
+    _pull(gaussian, slope, view(gradient, size))
+    return finish(total, slope, value)

@@ -1,0 +1,72 @@
+"""Draws from a Gaussian approximation, checked and corrected by importance sampling.
+
+Reference: A. Vehtari, D. Simpson, A. Gelman, Y. Yao and J. Gabry, *Pareto smoothed importance
+sampling* (2024).
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pyrocount.inference.density import Density
+from pyrocount.inference.draws import Draws
+from pyrocount.inference.gaussian import Gaussian
+from pyrocount.inference.inference_data import smooth_weights
+
+PARETO_LIMIT = 0.7
+_FEWEST_CHECKS = 100
+_PROPOSALS_PER_DRAW = 4
+_MOST_NUMBERS = 2**25
+
+
+def importance_sample(
+    density: Density,
+    approximation: Gaussian,
+    *,
+    chains: int,
+    draws: int,
+    evaluations: int,
+    seed: int,
+    shift: np.ndarray | None = None,
+    factor: np.ndarray | None = None,
+) -> Draws:
+    """Draw from the approximation, and resample by the smoothed weights if they can be trusted.
+
+    Args:
+        evaluations: How often the density may be evaluated. With fewer than one for each draw,
+            the approximation is checked but not corrected.
+        shift, factor: Refine the approximation: z = shift + factor·ε in its white coordinates.
+            ``factor`` is a matrix, or the vector on its diagonal.
+    """
+    rng, wanted = np.random.default_rng(seed), chains * draws
+    most = min(_PROPOSALS_PER_DRAW * max(wanted, 1000), max(wanted, _MOST_NUMBERS // density.size))
+    checked = max(_FEWEST_CHECKS, min(evaluations, most))
+    z = rng.standard_normal((max(checked, wanted), density.size))
+    log_proposal = -0.5 * np.einsum("ij,ij->i", z, z)
+    if shift is not None and factor is not None:
+        z = shift + (z @ factor.T if factor.ndim == 2 else z * factor)
+    x = approximation.push(z)
+
+    log_ratios = density.values(x[:checked]) - log_proposal[:checked]
+    weights, pareto_k = smooth_weights(log_ratios)
+    efficiency = float(1 / (weights @ weights) / checked)
+    # k is blind to scale: it can be large when all the weights are as good as equal.
+    trusted = (pareto_k <= PARETO_LIMIT or efficiency > 0.5) and efficiency > 0.02
+    corrected = trusted and checked >= wanted
+    chosen = _resample(weights, wanted, rng) if corrected else np.arange(wanted)
+
+    info = {"pareto_k": pareto_k, "importance_efficiency": efficiency, "corrected": int(corrected)}
+    problem = (
+        f"The Gaussian approximation is far from the posterior: Pareto k is {pareto_k:.2f} (the "
+        f"limit is {PARETO_LIMIT}) and {checked} draws are worth {efficiency * checked:.0f} exact "
+        'ones. Use method="nuts".'
+    )
+    stats = {"log_proposal": log_proposal[chosen].reshape(chains, draws)}
+    return Draws(x[chosen].reshape(chains, draws, -1), stats, info, [] if trusted else [problem])
+
+
+def _resample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Systematic resampling, which repeats a draw as seldom as the weights allow."""
+    edges = np.cumsum(weights)
+    picks = np.searchsorted(edges, (np.arange(count) + rng.random()) * (edges[-1] / count))
+    return rng.permutation(picks)

@@ -1,0 +1,67 @@
+"""All that differs between ArviZ 0.23 (Python 3.11) and ArviZ 1.x."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import arviz
+import numpy as np
+import xarray as xr
+from scipy.special import softmax
+
+InferenceData: TypeAlias = Any
+"""``arviz.InferenceData`` under ArviZ 0.23, ``xarray.DataTree`` under 1.x."""
+
+LEGACY = arviz.__version__.startswith("0.")
+
+
+def from_datasets(groups: Mapping[str, xr.Dataset]) -> InferenceData:
+    """The installed ArviZ's native object, from one dataset per group."""
+    return arviz.InferenceData(**groups) if LEGACY else xr.DataTree.from_dict(dict(groups))
+
+
+def to_datasets(idata: InferenceData) -> dict[str, xr.Dataset]:
+    if LEGACY:
+        return {group: idata[group] for group in idata.groups()}
+    return {group: node.to_dataset() for group, node in idata.children.items()}
+
+
+def dataset(
+    values: Mapping[str, np.ndarray],
+    dims: Mapping[str, Sequence[str]] | None = None,
+    coords: Mapping[str, Any] | None = None,
+    *,
+    sampled: bool = True,
+    attrs: Mapping[str, Any] | None = None,
+) -> xr.Dataset:
+    """One group, from arrays that begin with (chain, draw) if ``sampled``.
+
+    Dimensions that ``dims`` leaves out get ArviZ's default names, and integer coordinates.
+    """
+    leading = ["chain", "draw"] if sampled else []
+    variables, sizes = {}, {}
+    for name, value in values.items():
+        unnamed = [f"{name}_dim_{i}" for i in range(value.ndim - len(leading))]
+        names = [*leading, *(dims or {}).get(name, unnamed)]
+        variables[name] = names, value
+        sizes.update(zip(names, value.shape, strict=True))
+    labels = {dim: (coords or {}).get(dim, np.arange(size)) for dim, size in sizes.items()}
+    return xr.Dataset(variables, labels, {"inference_library": "pyrocount", **(attrs or {})})
+
+
+def smooth_weights(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
+    """Pareto-smoothed importance weights, which sum to 1, and Pareto k."""
+    finite = np.isfinite(log_ratios)
+    weights = np.zeros(len(log_ratios))
+    if finite.sum() < 25:
+        return weights + 1 / len(weights) ** 0.5, np.inf
+    with np.errstate(all="ignore"):
+        if LEGACY:
+            smoothed, pareto_k = arviz.psislw(log_ratios[finite])
+        else:
+            from arviz_stats.base import array_stats
+
+            smoothed, pareto_k = array_stats.psislw(-log_ratios[finite])  # takes a log likelihood
+    weights[finite] = softmax(smoothed)
+    return weights, float(pareto_k)

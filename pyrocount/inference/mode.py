@@ -1,0 +1,65 @@
+"""The mode of a density, by Newton's method."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pyrocount.inference.density import Density
+from pyrocount.inference.gaussian import Gaussian, Precision
+
+Curvature = Callable[[np.ndarray], tuple[float, np.ndarray, Precision]]
+"""Gives a log density, its gradient and its negative Hessian at a point."""
+
+DIFFERENCE = 1e-4
+"""The step of a central difference, in coordinates whose scale is about 1."""
+
+_LONGEST_STEP = 4.0
+
+
+def find_mode(
+    density: Density,
+    curvature: Curvature,
+    start: np.ndarray,
+    *,
+    tolerance: float = 1e-3,
+    iterations: int = 100,
+) -> Gaussian:
+    """The Laplace approximation at the highest point reached.
+
+    It stops when the mode is within about ``tolerance`` standard deviations. Whatever uses the
+    result checks it, by NUTS or by importance sampling, so stopping short is not an error.
+    """
+    x = start
+    for _ in range(iterations):
+        value, gradient, precision = curvature(x)
+        if not np.isfinite(value):
+            raise FloatingPointError(
+                "The log posterior is not finite where the search for its mode starts. Check that "
+                "the priors allow the data and that no offset is extreme."
+            )
+        gaussian = Gaussian.from_precision(x, precision)
+        white = gaussian.pull(gradient)
+        newton = gaussian.push(white)
+        distance = np.linalg.norm(white)
+        if distance < tolerance:
+            return gaussian._replace(mean=newton)
+        length = min(1.0, _LONGEST_STEP / abs(newton - x).max())
+        while density(x + length * (newton - x))[0] < value + 0.1 * length * distance**2:
+            length /= 2
+            if length * distance < tolerance:
+                return gaussian
+        x = x + length * (newton - x)
+    return gaussian
+
+
+def by_differences(density: Density) -> Curvature:
+    """The curvature of a small density, from differences of its gradient."""
+
+    def curvature(x: np.ndarray) -> tuple[float, np.ndarray, Precision]:
+        steps = DIFFERENCE * np.eye(density.size)
+        hessian = (density.at(x + steps)[1] - density.at(x - steps)[1]) / (2 * DIFFERENCE)
+        return *density(x), Precision.from_dense(-(hessian + hessian.T) / 2)
+
+    return curvature

@@ -1,0 +1,98 @@
+"""The log density of a Pyro model, on one vector of unconstrained coordinates."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from pyro import poutine
+from pyro.infer.autoguide import init_to_feasible
+from pyro.infer.mcmc.util import initialize_model
+from pyro.poutine.util import site_is_subsample
+from scipy.optimize import minimize
+from torch import Tensor
+
+from pyrocount.inference.density import Density
+from pyrocount.inference.gaussian import Gaussian
+from pyrocount.inference.mode import by_differences, find_mode
+
+_log = logging.getLogger(__name__)
+
+_WHITENING_LIMIT = 300
+_PROBES = 32
+
+
+class PyroDensity:
+    """Pyro's own potential, with discrete sites summed out as its NUTS does."""
+
+    def __init__(self, model: Callable[[], object]) -> None:
+        _refuse_subsampling(model)
+        start, self._potential, self._transforms, _ = initialize_model(
+            model, init_strategy=init_to_feasible, initial_params=None
+        )
+        if not start:
+            raise ValueError("The model has no continuous latent site, so nothing can be sampled.")
+        self._like = start
+        self.start = np.concatenate([v.double().cpu().numpy().ravel() for v in start.values()])
+        self.density = Density.from_python(self._evaluate, len(self.start))
+
+    def _split(self, x: Tensor) -> dict[str, Tensor]:
+        parts = x.split([like.numel() for like in self._like.values()], -1)
+        return {
+            name: part.reshape(x.shape[:-1] + like.shape).to(like)
+            for (name, like), part in zip(self._like.items(), parts, strict=True)
+        }
+
+    def _value_and_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.enable_grad():
+            value = -self._potential(self._split(x.requires_grad_()))
+            return value.detach(), torch.autograd.grad(value, x)[0]
+
+    def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        try:
+            value, gradient = self._value_and_gradient(torch.from_numpy(x))
+        except torch.linalg.LinAlgError:
+            return -np.inf, x
+        return value.item(), gradient.numpy()
+
+    def constrain(self, x: np.ndarray) -> dict[str, Tensor]:
+        """The latent sites' values for points of shape (..., size)."""
+        parts = self._split(torch.from_numpy(x))
+        return {name: self._transforms[name].inv(part).detach() for name, part in parts.items()}
+
+    def approximate(self, seed: int) -> tuple[Gaussian, bool]:
+        """The Gaussian at the mode if it is close to the posterior, else a unit one at the start.
+
+        The mode of a hierarchical model lies in the neck of its funnel, and is of no use.
+        """
+        fallback = Gaussian.standard(self.start)
+        if self.density.size > _WHITENING_LIMIT:
+            return fallback, False
+
+        def negative(x: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = self.density(x)
+            return (-value, -gradient) if np.isfinite(value) else (1e300, 0 * x)
+
+        with np.errstate(all="ignore"):
+            near = minimize(negative, self.start, jac=True, method="L-BFGS-B", options={"maxfun": 200})
+            curvature = by_differences(self.density)
+            try:
+                laplace = find_mode(self.density, curvature, near.x, tolerance=0.1, iterations=8)
+            except (np.linalg.LinAlgError, FloatingPointError):
+                return fallback, False
+            z = np.random.default_rng(seed).standard_normal((_PROBES, self.density.size))
+            values, gradients = laplace.whiten(self.density).at(z)
+            # The white gradient of a Gaussian posterior is −z.
+            misfit = np.median(np.where(np.isfinite(values), ((gradients + z) ** 2).mean(1), np.inf))
+        return (laplace, True) if misfit < 1 else (fallback, False)
+
+
+def _refuse_subsampling(model: Callable[[], object]) -> None:
+    for name, site in poutine.trace(model).get_trace().nodes.items():
+        if site_is_subsample(site) and len(site["value"]) < site["fn"].size:
+            raise ValueError(
+                f"The plate {name!r} subsamples {len(site['value'])} of {site['fn'].size} rows, but "
+                "NUTS needs them all. Remove its subsample, or use SVI and then to_arviz."
+            )

@@ -1,0 +1,190 @@
+"""Fast NUTS and ArviZ conversion for any Pyro model."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyro
+import torch
+from pyro import poutine
+from pyro.infer import MCMC
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.util import site_is_factor, site_is_subsample
+from torch import Tensor
+
+from pyrocount.inference import trust
+from pyrocount.inference.draws import check_settings, check_whole
+from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets
+from pyrocount.inference.nuts import TARGETS, nuts
+from pyrocount.inference.pyro_density import PyroDensity
+
+_MOST_BYTES = 8 * 2**30
+
+
+@contextlib.contextmanager
+def isolated(seed: int) -> Iterator[None]:
+    """Seed torch and keep new Pyro parameters, both for this block alone."""
+    store = pyro.get_param_store()
+    with torch.random.fork_rng(), store.scope(store.get_state()):
+        torch.manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
+        yield
+
+
+def sample_posterior(
+    model: Callable,
+    model_args: tuple = (),
+    model_kwargs: Mapping[str, Any] | None = None,
+    *,
+    chains: int = 4,
+    draws: int = 1000,
+    warmup: int | None = None,
+    target_accept: float | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> InferenceData:
+    """Sample a Pyro model with nutpie's NUTS. Returns ArviZ's object, with ``log_likelihood``.
+
+    The chains run one after another, since Pyro's handler stack is global.
+
+    Args:
+        model: Called as ``model(*model_args, **model_kwargs)``. It may not subsample.
+        warmup: Tuning steps of each chain. By default 150 where a Gaussian at the mode fits the
+            posterior, else 400.
+        target_accept: By default 0.8, raised for another run if any draw diverges.
+    """
+    check_settings(chains, draws, warmup, target_accept, seed)
+    bound = _bind(model, model_args, model_kwargs)
+    with isolated(seed), pyro.validation_enabled(False):
+        target = PyroDensity(bound)
+        approximation, is_close = target.approximate(seed)
+        result = nuts(
+            target.density,
+            approximation,
+            chains=chains,
+            draws=draws,
+            warmup=warmup or (150 if is_close else 400),
+            targets=TARGETS[:2] if target_accept is None else (target_accept,),
+            seed=seed,
+            progress=progress,
+        )
+        samples = target.constrain(result.x)
+        idata = _convert(bound, samples, result.stats, {"method": "nuts", **result.info})
+    latent = dataset({name: _numpy(value) for name, value in samples.items()})
+    trust.warn(trust.chain_problems(latent, result.stats["diverging"]))
+    return idata
+
+
+def to_arviz(
+    fitted: MCMC | Callable,
+    model_args: tuple = (),
+    model_kwargs: Mapping[str, Any] | None = None,
+    *,
+    model: Callable | None = None,
+    draws: int = 1000,
+    seed: int = 0,
+) -> InferenceData:
+    """ArviZ's object, with ``log_likelihood``, for a finished ``MCMC`` or a trained guide.
+
+    Args:
+        fitted: A ``pyro.infer.MCMC`` that has run, or a guide.
+        model_args, model_kwargs: What the model is called with.
+        model: The model; needed with a guide. Its plates take all rows, even if it subsamples.
+        draws: How many draws to take from a guide.
+    """
+    check_whole("draws", draws, 1)
+    check_whole("seed", seed, 0)
+    if isinstance(fitted, MCMC):
+        if fitted._samples is None:
+            raise ValueError("This MCMC has no draws yet. Call its run() first.")
+        model = model or fitted.kernel.model
+    if model is None:
+        raise ValueError("to_arviz needs the model too. Pass it as model=.")
+    bound = _AllRows()(_bind(model, model_args, model_kwargs))
+    with isolated(seed), torch.no_grad():
+        if isinstance(fitted, MCMC):
+            samples = fitted.get_samples(group_by_chain=True)
+            return _convert(bound, samples, _divergences(fitted), {"method": "nuts"})
+        guide = _AllRows()(_bind(fitted, model_args, model_kwargs))
+        traces = [_latents(guide, bound) for _ in range(draws)]
+        samples = {name: torch.stack([t[name] for t in traces])[None] for name in traces[0]}
+        return _convert(bound, samples, {}, {"method": "svi"})
+
+
+def _bind(function: Callable, args: tuple, kwargs: Mapping[str, Any] | None) -> Callable:
+    if not callable(function):
+        raise TypeError(f"Expected a Pyro model, a guide or an MCMC, not {function!r}.")
+    if not isinstance(args, tuple | list):
+        raise TypeError(f"model_args must be a tuple, such as (x,), not {type(args).__name__}.")
+    return lambda: function(*args, **(kwargs or {}))
+
+
+class _AllRows(Messenger):
+    """Makes every plate take all its indices."""
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if site_is_subsample(msg):
+            msg["value"] = torch.arange(msg["fn"].size, device=msg["fn"].device)
+
+
+def _latents(guide: Callable, model: Callable) -> dict[str, Tensor]:
+    """One draw of the model's latent sites, without the guide's auxiliary ones."""
+    replayed = poutine.replay(model, trace=poutine.trace(guide).get_trace())
+    sites = poutine.trace(replayed).get_trace().iter_stochastic_nodes()
+    return {name: site["value"] for name, site in sites if not site_is_subsample(site)}
+
+
+def _divergences(mcmc: MCMC) -> dict[str, np.ndarray]:
+    diverging = np.zeros((mcmc.num_chains, mcmc.num_samples), bool)
+    for chain, diagnostics in enumerate(mcmc._diagnostics):
+        diverging[chain, (diagnostics or {}).get("divergences", [])] = True
+    return {"diverging": diverging}
+
+
+def _numpy(value: Tensor) -> np.ndarray:
+    return value.detach().cpu().numpy()
+
+
+def _convert(
+    model: Callable, samples: dict[str, Tensor], stats: dict[str, np.ndarray], attrs: dict
+) -> InferenceData:
+    """Run the model once for each draw, for its deterministic sites and its log likelihood."""
+    shape = next(iter(samples.values())).shape[:2]
+    groups: dict[str, dict[str, np.ndarray]] = {"posterior": {}, "log_likelihood": {}}
+    observed = {}
+
+    def record(group: str, name: str, index: tuple, value: Tensor) -> None:
+        array = _numpy(value)
+        if name not in groups[group]:
+            if (size := shape.numel() * array.nbytes) > _MOST_BYTES:
+                raise MemoryError(
+                    f"The {group} of {name!r} would take {size / 2**30:.0f} GiB. Take fewer draws."
+                )
+            groups[group][name] = np.empty((*shape, *array.shape), array.dtype)
+        groups[group][name][index] = array
+
+    with torch.no_grad(), pyro.validation_enabled(False):
+        for index in np.ndindex(*shape):
+            given = poutine.condition(model, {name: value[index] for name, value in samples.items()})
+            for name, site in poutine.trace(given).get_trace().nodes.items():
+                if site["type"] != "sample" or site_is_subsample(site) or site_is_factor(site):
+                    continue
+                if name in samples or site["infer"].get("_deterministic"):
+                    record("posterior", name, index, site["value"])
+                elif site["is_observed"]:
+                    observed[name] = _numpy(site["value"])
+                    record("log_likelihood", name, index, _log_likelihood(site))
+    datasets = {
+        "posterior": dataset(groups["posterior"], attrs=attrs),
+        "sample_stats": dataset(stats),
+        "log_likelihood": dataset(groups["log_likelihood"]),
+        "observed_data": dataset(observed, sampled=False),
+    }
+    return from_datasets({name: group for name, group in datasets.items() if group.data_vars})
+
+
+def _log_likelihood(site: Any) -> Tensor:
+    log_prob = site["fn"].log_prob(site["value"])
+    return pyro.distributions.util.scale_and_mask(log_prob, site["scale"], site["mask"])

@@ -1,0 +1,120 @@
+"""Whether Markov chains can be trusted: divergences, R-hat and effective sample size.
+
+Reference: A. Vehtari, A. Gelman, D. Simpson, B. Carpenter and P.-C. Bürkner, *Rank-normalization,
+folding, and localization: an improved R-hat for assessing convergence of MCMC* (2021).
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+import xarray as xr
+from scipy import fft
+from scipy.special import ndtri
+
+RHAT_LIMIT = 1.01
+ESS_PER_CHAIN = 100
+_BLOCK = 256
+
+
+class ConvergenceWarning(UserWarning):
+    """The draws may not represent the posterior."""
+
+
+def warn(problems: Iterable[str]) -> None:
+    """Warn on behalf of the caller's caller."""
+    for problem in problems:
+        warnings.warn(problem, ConvergenceWarning, stacklevel=3)
+
+
+def chain_problems(posterior: xr.Dataset, diverging: np.ndarray) -> list[str]:
+    """What is wrong with the chains, each with what to try."""
+    problems = []
+    chains, draws = diverging.shape
+    if diverging.any():
+        problems.append(
+            f"{diverging.sum()} of {diverging.size} draws diverged, so part of the posterior may "
+            "be missing. Try target_accept=0.999, tighter priors, or merging sparse levels."
+        )
+    if draws < 8:
+        return [*problems, f"{draws} draws a chain are too few to check. Raise draws."]
+
+    arrays = [v.values.reshape(chains, draws, -1) for v in posterior.data_vars.values()]
+    rhat, ess = rhat_and_ess(np.concatenate(arrays, -1))
+    # Among many parameters some pass 1.01 by chance, so the limit grows slowly with their number.
+    if rhat.max() > 1 + (RHAT_LIMIT - 1) * max(1, np.log10(len(rhat))):
+        problems.append(
+            f"R-hat is {rhat.max():.3f} for {_label(posterior, rhat.argmax())}: the chains "
+            "disagree. Try more warmup and draws, or tighter priors."
+        )
+    if ess.min() < ESS_PER_CHAIN * chains:
+        problems.append(
+            f"The effective sample size (ESS) is only {ess.min():.0f} for "
+            f"{_label(posterior, ess.argmin())}; {ESS_PER_CHAIN * chains} are needed. Try more draws."
+        )
+    return problems
+
+
+def _label(posterior: xr.Dataset, position: int) -> str:
+    for name, variable in posterior.data_vars.items():
+        shape = variable.shape[2:]
+        if position < np.prod(shape):
+            where = zip(variable.dims[2:], np.unravel_index(position, shape), strict=True)
+            labels = ", ".join(str(posterior[dim].values[i]) for dim, i in where)
+            return f"{name}[{labels}]" if shape else str(name)
+        position -= int(np.prod(shape))
+    raise IndexError(position)
+
+
+def rhat_and_ess(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rank-normalised split R-hat and bulk ESS of draws (chain, draw, parameter).
+
+    These are ArviZ's, for all parameters at once: its own loop would outlast the sampling.
+    """
+    half = x.shape[1] // 2
+    rhat, ess = [], []
+    for start in range(0, x.shape[2], _BLOCK):
+        block = x[:, :, start : start + _BLOCK].transpose(2, 0, 1)
+        split = np.concatenate([block[:, :, :half], block[:, :, -half:]], 1)
+        bulk = _normal_scores(split)
+        folded = _normal_scores(abs(split - np.median(split, (1, 2), keepdims=True)))
+        varies = np.ptp(split, (1, 2)) > 0
+        rhat.append(np.where(varies, np.maximum(_rhat(bulk), _rhat(folded)), 1.0))
+        ess.append(np.where(varies, _ess(bulk), np.inf))
+    return np.concatenate(rhat), np.concatenate(ess)
+
+
+def _normal_scores(x: np.ndarray) -> np.ndarray:
+    flat = x.reshape(len(x), -1)
+    count, scores = flat.shape[1], np.empty(flat.shape)
+    quantiles = ndtri((np.arange(count) + 0.625) / (count + 0.25))
+    np.put_along_axis(scores, flat.argsort(1), quantiles[None], 1)
+    return scores.reshape(x.shape)
+
+
+def _variances(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Within the chains, and pooled."""
+    within, draws = x.var(2, ddof=1).mean(1), x.shape[2]
+    return within, within * (draws - 1) / draws + x.mean(2).var(1, ddof=1)
+
+
+def _rhat(x: np.ndarray) -> np.ndarray:
+    within, pooled = _variances(x)
+    return np.sqrt(pooled / within)
+
+
+def _ess(x: np.ndarray) -> np.ndarray:
+    _, chains, draws = x.shape
+    length = fft.next_fast_len(2 * draws, real=True)
+    spectrum = abs(fft.rfft(x - x.mean(2, keepdims=True), length)) ** 2
+    covariance = fft.irfft(spectrum.mean(1), length)[:, : draws // 2 * 2] / draws
+    within, pooled = _variances(x)
+    rho = 1 - (within[:, None] - covariance) / pooled[:, None]
+    rho[:, 0] = 1
+    # Geyer's initial monotone sequence, with half of the first pair that it leaves out.
+    pairs = np.minimum.accumulate(rho[:, ::2] + rho[:, 1::2], 1)
+    first_out = rho[np.arange(len(x)), 2 * (pairs <= 0).argmax(1)]
+    time = 2 * np.maximum(pairs, 0).sum(1) - 1 + np.maximum(first_out, 0)
+    return chains * draws / np.maximum(time, 1 / np.log10(chains * draws))
