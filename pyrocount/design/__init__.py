@@ -1,0 +1,25 @@
+"""A frame and a formula, or arrays, to checked matrices and a spec that saves as JSON."""
+
+from pyrocount.design.arrays import read_numbers
+from pyrocount.design.checks import require
+from pyrocount.design.frames import Frame, is_frame
+from pyrocount.design.learn import build_design
+from pyrocount.design.levels import Factor
+from pyrocount.design.matrix import DesignMatrix
+from pyrocount.design.spec import Design, DesignSpec, GroupIndex, check_reference
+from pyrocount.design.terms import Term
+
+__all__ = [
+    "Design",
+    "DesignMatrix",
+    "DesignSpec",
+    "Factor",
+    "Frame",
+    "GroupIndex",
+    "Term",
+    "build_design",
+    "check_reference",
+    "is_frame",
+    "read_numbers",
+    "require",
+]

@@ -1,0 +1,319 @@
+"""A design matrix that keeps categorical terms as level indices, never as dummies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from pyrocount.design import kernels
+from pyrocount.design.storage import Block, pack
+
+if TYPE_CHECKING:
+    import torch
+
+    from pyrocount.design.torch_matrix import TorchMatrix
+
+_CHUNK_VALUES = 1 << 17  # temporaries of this many floats stay in cache
+
+
+class _Entries(NamedTuple):
+    """Stored values of the categorical and sparse columns, equal ones possibly merged."""
+
+    columns: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray
+    counts: np.ndarray
+
+
+class DesignMatrix:
+    """A float64 matrix of dense, categorical and sparse columns. It has no intercept.
+
+    Args:
+        shape: rows and columns.
+        dense: the dense columns, as (column, row).
+        dense_columns: their positions in the matrix.
+        blocks: the categorical terms.
+        sparse: the sparse columns, as CSR without duplicate entries.
+        sparse_columns: their positions in the matrix.
+
+    Example:
+        >>> X = DesignMatrix.indicators(np.array([1, 0, 1]), 2)
+        >>> X @ np.array([10.0, 20.0])
+        array([20., 10., 20.])
+    """
+
+    def __init__(
+        self,
+        shape: tuple[int, int],
+        dense: np.ndarray | None = None,
+        dense_columns: Any = (),
+        blocks: Sequence[Block] = (),
+        sparse: sp.csr_array | None = None,
+        sparse_columns: Any = (),
+    ) -> None:
+        self.shape = shape
+        self.dense = np.empty((0, shape[0])) if dense is None else np.ascontiguousarray(dense)
+        self.dense_columns = np.asarray(dense_columns, np.int64)
+        self.sparse_columns = np.asarray(sparse_columns, np.int64)
+        self.arrays, self.blocks = pack(
+            shape, self.dense, self.dense_columns, blocks, sparse, self.sparse_columns
+        )
+        self.sparse = sparse
+
+    @classmethod
+    def from_array(cls, array: Any) -> DesignMatrix:
+        """Copy a two-dimensional NumPy or SciPy sparse array, unchecked."""
+        shape = n_rows, n_columns = array.shape
+        if sp.issparse(array):
+            sparse = sp.csr_array(array, dtype=np.float64, copy=True)
+            sparse.sum_duplicates()
+            return cls(shape, sparse=sparse, sparse_columns=np.arange(n_columns))
+        dense = np.empty((n_columns, n_rows))
+        for start in range(0, n_rows, 256):  # a transpose in one go misses the cache
+            dense[:, start : start + 256] = array[start : start + 256].T
+        return cls(shape, dense, np.arange(n_columns))
+
+    @classmethod
+    def indicators(cls, codes: np.ndarray, n_levels: int) -> DesignMatrix:
+        """One 0/1 column for each level."""
+        return cls((len(codes), n_levels), blocks=[Block(codes, np.arange(n_levels)[:, None])])
+
+    @classmethod
+    def hstack(cls, parts: Sequence[DesignMatrix]) -> DesignMatrix:
+        """The matrices side by side."""
+        starts = np.cumsum([0] + [part.shape[1] for part in parts])
+        placed = list(zip(parts, starts, strict=False))
+        dense = [part.dense for part in parts if len(part.dense)] or [parts[0].dense]
+        sparse = [part.sparse for part in parts if part.sparse is not None]
+        return cls(
+            (parts[0].shape[0], int(starts[-1])),
+            dense[0] if len(dense) == 1 else np.concatenate(dense),
+            np.concatenate([part.dense_columns + start for part, start in placed]),
+            [block.shifted(start) for part, start in placed for block in part.blocks],
+            sp.hstack(sparse, format="csr") if sparse else None,
+            np.concatenate([part.sparse_columns + start for part, start in placed]),
+        )
+
+    def __repr__(self) -> str:
+        return f"DesignMatrix({self.shape[0]} rows, {self.shape[1]} columns)"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = self.dense, self.dense_columns, self.blocks, self.sparse, self.sparse_columns
+        return DesignMatrix, (self.shape, *parts)
+
+    def take(self, rows: Any) -> DesignMatrix:
+        """The rows that a slice, a mask or an array of positions selects."""
+        rows = np.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
+        rows = np.asarray(rows)
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return DesignMatrix(
+            (len(rows), self.shape[1]),
+            self.dense.take(rows, axis=1),
+            self.dense_columns,
+            [block.take(rows) for block in self.blocks],
+            None if self.sparse is None else self.sparse[rows],
+            self.sparse_columns,
+        )
+
+    def centered(
+        self, mean: np.ndarray, *, overwrite: bool = False
+    ) -> tuple[DesignMatrix, np.ndarray]:
+        """Subtract `mean` from the dense columns; return the matrix and what was subtracted."""
+        shift = np.zeros(self.shape[1])
+        shift[self.dense_columns] = mean[self.dense_columns]
+        out = self.dense if overwrite else None
+        dense = np.subtract(self.dense, shift[self.dense_columns, None], out=out)
+        matrix = object.__new__(DesignMatrix)
+        vars(matrix).update(vars(self), dense=dense, arrays=self.arrays._replace(dense=dense))
+        return matrix, shift
+
+    def __matmul__(self, beta: np.ndarray) -> np.ndarray:
+        out = np.zeros(self.shape[0])
+        kernels.matvec(self.arrays, _vector(beta, self.shape[1]), out)
+        return out
+
+    def rmatvec(self, r: np.ndarray) -> np.ndarray:
+        """``X.T @ r``."""
+        out = np.zeros(self.shape[1])
+        kernels.rmatvec(self.arrays, _vector(r, self.shape[0]), out)
+        return out
+
+    def matmul_draws(
+        self, draws: np.ndarray, start: int = 0, stop: int | None = None
+    ) -> np.ndarray:
+        """``X[start:stop] @ draws.T``. Fortran-ordered `draws` are used without a copy."""
+        if draws.ndim != 2 or draws.shape[1] != self.shape[1]:
+            raise ValueError(f"draws has shape {draws.shape}; expected (draws, {self.shape[1]}).")
+        start, stop, _ = slice(start, stop).indices(self.shape[0])
+        by_column = np.ascontiguousarray(draws.T, np.float64)
+        out = self.dense[:, start:stop].T @ by_column[self.dense_columns]
+        if self.blocks or self.sparse is not None:
+            kernels.add_draws(self.arrays, by_column, start, out)
+        return out
+
+    def gram(self, w: np.ndarray | None = None) -> np.ndarray:
+        """``X.T @ diag(w) @ X``, dense."""
+        return self.cross(w, self)
+
+    def cross(self, w: np.ndarray | None, other: DesignMatrix) -> np.ndarray:
+        """``X.T @ diag(w) @ other``, dense, for weights of any sign."""
+        w = self._weights(w)
+        out = np.zeros((self.shape[1], other.shape[1]))
+        if len(self.dense):
+            out[self.dense_columns] = other._times_dense(w, self.dense)
+        if len(other.dense) and len(self.dense) < self.shape[1]:
+            rest = np.setdiff1d(np.arange(self.shape[1]), self.dense_columns)
+            if other is self:
+                part = out[self.dense_columns]
+            else:
+                part = self._times_dense(w, other.dense, skip_dense=True)
+            out[np.ix_(rest, other.dense_columns)] = part[:, rest].T
+        if self.sparse is None and other.sparse is None:
+            self._add_block_pairs(w, other, out)
+        else:
+            left = self._stored_part()
+            right = left if other is self else other._stored_part()
+            out += (left.T @ (sp.diags_array(w) @ right)).toarray()
+        return out
+
+    def gram_diagonal(self, w: np.ndarray | None = None) -> np.ndarray:
+        """The diagonal of `gram`."""
+        w = self._weights(w)
+        entries = self._entries(w)
+        out = self._by_column(entries, entries.weights * entries.values**2)
+        out[self.dense_columns] = self._dense_sums(w, np.zeros(len(self.dense)))[1]
+        return out
+
+    def moments(self, w: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's weighted mean and variance; exactly 0 for a constant column."""
+        w = self._weights(w)
+        total, entries = w.sum(), self._entries(w)
+        # Measuring from a value of the column makes every deviation of a constant one 0.
+        full = self._by_column(entries, entries.counts) == np.count_nonzero(w)
+        origin = np.zeros(self.shape[1])
+        origin[entries.columns] = entries.values
+        origin[~full] = 0.0
+        deviation = entries.values - origin[entries.columns]
+        mean = origin + self._by_column(entries, entries.weights * deviation) / total
+        deviation = entries.values - mean[entries.columns]
+        unstored = np.where(full, 0.0, total - self._by_column(entries, entries.weights))
+        squares = self._by_column(entries, entries.weights * deviation**2)
+        squares += np.maximum(unstored, 0.0) * mean**2
+
+        origin = self.dense[:, np.argmax(w)]
+        mean[self.dense_columns] = center = origin + self._dense_sums(w, origin)[0] / total
+        squares[self.dense_columns] = self._dense_sums(w, center)[1]
+        return mean, squares / total
+
+    def is_binary(self) -> np.ndarray:
+        """Whether each column holds only 0 and 1."""
+        entries = self._entries(self._weights(None))
+        binary = self._by_column(entries, (entries.values != 0) & (entries.values != 1)) == 0
+        binary[self.dense_columns] = [
+            all(((x == 0) | (x == 1)).all() for x in (column[:64], column)) for column in self.dense
+        ]
+        return binary
+
+    def to_scipy(self) -> sp.csr_array:
+        """The matrix as CSR."""
+        return self._stored_part() + self._placed(sp.csr_array(self.dense.T), self.dense_columns)
+
+    def toarray(self) -> np.ndarray:
+        """The matrix as a dense array, for small designs."""
+        out = self._stored_part().toarray()
+        out[:, self.dense_columns] = self.dense.T
+        return out
+
+    def to_torch(self, dtype: torch.dtype | None = None, device: Any = None) -> TorchMatrix:
+        """The matrix as tensors (float64 by default), for products under autograd."""
+        from pyrocount.design.torch_matrix import TorchMatrix
+
+        return TorchMatrix(self, dtype, device)
+
+    def _weights(self, w: np.ndarray | None) -> np.ndarray:
+        return np.ones(self.shape[0]) if w is None else _vector(w, self.shape[0])
+
+    def _dense_sums(self, w: np.ndarray, center: np.ndarray) -> np.ndarray:
+        out = np.empty((2, len(self.dense)))
+        kernels.dense_sums(self.dense, w, np.ascontiguousarray(center), out[0], out[1])
+        return out
+
+    def _times_dense(
+        self, w: np.ndarray, dense: np.ndarray, skip_dense: bool = False
+    ) -> np.ndarray:
+        """``dense @ diag(w) @ X``."""
+        A = self.arrays._replace(dense=self.dense[:0])
+        sums = np.zeros((len(dense), A.width))
+        step = max(512, _CHUNK_VALUES // len(dense))
+        for start in range(0, A.n_rows, step):
+            stop = min(start + step, A.n_rows)
+            weighted = dense[:, start:stop] * w[start:stop]
+            if not skip_dense:
+                sums[:, : len(self.dense)] += weighted @ self.dense[:, start:stop].T
+            if A.width > len(self.dense):
+                for column, total in zip(weighted, sums, strict=True):
+                    kernels.add_rmatvec(A, column, start, stop, total)
+        out = np.zeros((len(dense), A.n_columns))
+        for total, row in zip(sums, out, strict=True):
+            kernels.collect(A, total, row)
+        return out
+
+    def _add_block_pairs(self, w: np.ndarray, other: DesignMatrix, out: np.ndarray) -> None:
+        """Add the products of the categorical columns to `out`."""
+        A, B = self.arrays, other.arrays
+        for left, left_start in zip(self.blocks, A.block_start, strict=False):
+            for right, right_start in zip(other.blocks, B.block_start, strict=False):
+                weights = right.weigh(left.weigh(w))
+                if left is right:
+                    weights = left.totals(weights)
+                    a = b = np.arange(left.n_cells)
+                elif left.n_cells * right.n_cells < A.n_rows:
+                    pairs = left.codes * np.int64(right.n_cells) + right.codes
+                    weights = np.bincount(pairs, weights)
+                    a, b = np.divmod(np.arange(len(weights)), right.n_cells)
+                else:
+                    a, b = left.codes, right.codes
+                kernels.add_cell_pairs(A, a + left_start, B, b + right_start, weights, out)
+
+    def _entries(self, w: np.ndarray) -> _Entries:
+        """What the categorical and sparse columns store in the rows that have weight."""
+        live = (w != 0).astype(np.float64)
+        parts = [(np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty(0))]
+        for block in self.blocks:
+            if block.values is None:
+                cells, values = block.columns, np.ones(block.n_cells)
+                weights, counts = block.totals(w), block.totals(live)
+            else:
+                cells, values, weights, counts = block.columns[block.codes], block.values, w, live
+            parts += [(columns, values, weights, counts) for columns in cells.T]
+        if self.sparse is not None:
+            lengths = np.diff(self.sparse.indptr)
+            columns = self.sparse_columns[self.sparse.indices]
+            parts.append((columns, self.sparse.data, w.repeat(lengths), live.repeat(lengths)))
+        entries = _Entries(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+        keep = (entries.columns >= 0) & (entries.counts > 0)
+        return entries if keep.all() else _Entries(*(field[keep] for field in entries))
+
+    def _by_column(self, entries: _Entries, values: np.ndarray) -> np.ndarray:
+        return np.bincount(entries.columns, values, self.shape[1]).astype(np.float64)
+
+    def _placed(self, part: sp.csr_array, columns: np.ndarray) -> sp.csr_array:
+        return sp.csr_array((part.data, columns[part.indices], part.indptr), shape=self.shape)
+
+    def _stored_part(self) -> sp.csr_array:
+        """The categorical and sparse columns in their places, the dense ones left 0."""
+        parts = [block.to_scipy(self.shape[1]) for block in self.blocks]
+        if self.sparse is not None:
+            parts.append(self._placed(self.sparse, self.sparse_columns))
+        return sum(parts[1:], parts[0]) if parts else sp.csr_array(self.shape)
+
+
+def _vector(values: np.ndarray, length: int) -> np.ndarray:
+    """The compiled loops check no bounds, so lengths are checked here."""
+    values = np.require(values, np.float64, "CW")
+    if values.shape != (length,):
+        raise ValueError(f"Expected a vector of length {length}, got shape {values.shape}.")
+    return values

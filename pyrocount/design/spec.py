@@ -1,0 +1,283 @@
+"""The recipe that turns data into a design, and its JSON form."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyrocount.design.arrays import read_matrix
+from pyrocount.design.checks import listing
+from pyrocount.design.evaluate import Evaluator
+from pyrocount.design.formula import TRANSFORMS, Formula, Node, column_node, parse_formula
+from pyrocount.design.frames import Frame, Level, is_frame, recode
+from pyrocount.design.levels import Factor, match_levels, unseen_levels
+from pyrocount.design.matrix import DesignMatrix
+from pyrocount.design.storage import Block
+from pyrocount.design.terms import Term, lay_out
+from pyrocount.design.transforms import State, basis_size
+
+MAX_BYTES = 32 * 2**30
+GROUP_EFFECTS = ("fitted", "new", "zero")
+
+
+class GroupIndex(NamedTuple):
+    """Each row's position in a grouping column's levels."""
+
+    codes: np.ndarray
+    levels: tuple[Level, ...]
+
+
+class Design(NamedTuple):
+    """A linear predictor's inputs: the matrix (no intercept), the offset and the groups."""
+
+    spec: DesignSpec
+    matrix: DesignMatrix
+    offset: np.ndarray | None
+    groups: dict[str, GroupIndex]
+
+    @property
+    def n_rows(self) -> int:
+        return self.matrix.shape[0]
+
+
+def every_column(names: Iterable[str]) -> Formula:
+    return Formula(None, True, tuple((column_node(name),) for name in names))
+
+
+def transform_nodes(formula: Formula) -> list[Node]:
+    """The transforms that need a state, inner ones first."""
+    roots = itertools.chain(*formula.terms, formula.offsets)
+    return [node for root in roots for node in root.walk() if node.kind in TRANSFORMS]
+
+
+class DesignSpec:
+    """All that is needed to build the same design from new data. It holds no rows.
+
+    Args:
+        formula: the formula's text, or None if the input was an array or a whole frame.
+        names: without a formula, the frame's columns; or None for an array.
+        n_columns: an array's number of columns.
+        factors: the levels and base level of each categorical column.
+        categorical: the columns that are factors without ``C()``.
+        groups: the levels of each grouping column.
+        states: each transform's state, by its label.
+    """
+
+    def __init__(
+        self,
+        formula: str | None = None,
+        *,
+        names: Sequence[str] | None = None,
+        n_columns: int = 0,
+        factors: Mapping[str, Factor] | None = None,
+        categorical: Sequence[str] = (),
+        groups: Mapping[str, tuple[Level, ...]] | None = None,
+        states: Mapping[str, State] | None = None,
+    ) -> None:
+        self.formula = formula
+        self.names = None if names is None else tuple(names)
+        self.factors = dict(factors or {})
+        self.categorical = tuple(categorical)
+        self.groups = dict(groups or {})
+        self.states = dict(states or {})
+        if formula is None:
+            parsed = every_column(names or ())
+        else:
+            parsed = parse_formula(formula, one_sided=formula.lstrip().startswith("~"))
+        self.outcome, self.intercept, self._offsets = (
+            parsed.outcome,
+            parsed.intercept,
+            parsed.offsets,
+        )
+        self._bases = {
+            node: basis_size(node, self.states[node.label])
+            for node in transform_nodes(parsed)
+            if node.kind != "scale"
+        }
+        self._terms, self._labels = lay_out(
+            parsed.terms, self.intercept, self.factors, self.categorical, self._bases
+        )
+        self.is_array = formula is None and names is None
+        self.n_columns = n_columns if self.is_array else len(self._labels)
+        self.has_offset = bool(self._offsets)
+        self.offset_columns = tuple(dict.fromkeys(c for n in self._offsets for c in n.columns()))
+        used = [name for term in self._terms for name in term.data_columns]
+        self.columns = tuple(dict.fromkeys([*used, *self.offset_columns, *parsed.groups]))
+
+    @functools.cached_property
+    def labels(self) -> tuple[str, ...]:
+        """One label per column; an array's columns are x0, x1, ..."""
+        return tuple(f"x{j}" for j in range(self.n_columns)) if self.is_array else self._labels
+
+    @functools.cached_property
+    def terms(self) -> tuple[Term, ...]:
+        if not self.is_array:
+            return self._terms
+        return tuple(
+            Term(x, range(j, j + 1), (), (x,), (), ((),), (), np.array(0))
+            for j, x in enumerate(self.labels)
+        )
+
+    @functools.cached_property
+    def _positions(self) -> dict[str, dict[Level, int]]:
+        levels = {name: factor.levels for name, factor in self.factors.items()} | self.groups
+        return {name: {level: at for at, level in enumerate(levels[name])} for name in levels}
+
+    def __repr__(self) -> str:
+        return f"DesignSpec({self.formula!r}, {self.n_columns} columns)"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data, from which `from_dict` rebuilds the spec."""
+        return {
+            "formula": self.formula,
+            "names": None if self.names is None else list(self.names),
+            "n_columns": self.n_columns,
+            "factors": {
+                name: {"levels": list(levels), "base": base}
+                for name, (levels, base) in self.factors.items()
+            },
+            "categorical": list(self.categorical),
+            "groups": {name: list(levels) for name, levels in self.groups.items()},
+            "states": copy.deepcopy(self.states),
+        }
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> DesignSpec:
+        """The inverse of `to_dict`. The formula is parsed again, and nothing is run."""
+        try:
+            spec = cls(
+                saved["formula"],
+                names=saved["names"],
+                n_columns=int(saved["n_columns"]),
+                factors={
+                    name: Factor(tuple(factor["levels"]), factor["base"])
+                    for name, factor in saved["factors"].items()
+                },
+                categorical=saved["categorical"],
+                groups={name: tuple(levels) for name, levels in saved["groups"].items()},
+                states=saved["states"],
+            )
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ValueError(f"The saved design is damaged: {error!r}.") from error
+        if spec.n_columns != saved["n_columns"]:
+            raise ValueError("The saved design is damaged: its levels and columns disagree.")
+        return spec
+
+    def build(self, data: Any, group_effects: str = "fitted") -> Design:
+        """The design of new data, whatever its order of columns and categories.
+
+        Args:
+            data: a frame, or an array if the spec came from one.
+            group_effects: for a group unseen in training, ``"fitted"`` raises and ``"new"``
+                appends its level; ``"zero"`` reads no groups at all.
+        """
+        if group_effects not in GROUP_EFFECTS:
+            raise ValueError(
+                f"group_effects must be one of {GROUP_EFFECTS}, got {group_effects!r}."
+            )
+        if self.is_array or (self.formula is None and not self.factors and not is_frame(data)):
+            matrix = read_matrix(data)
+            if matrix.shape[1] != self.n_columns:
+                raise ValueError(
+                    f"X has {matrix.shape[1]:,} columns, but the model was fitted with "
+                    f"{self.n_columns:,}. Give it the shape (rows, {self.n_columns})."
+                )
+            return self.wrap(matrix)
+        advice = "Its type changed since training: convert it back to numbers."
+        return self.evaluate(Evaluator(Frame(data), self.states, advice), group_effects)
+
+    def wrap(self, matrix: DesignMatrix) -> Design:
+        """The design of a checked array."""
+        if matrix.shape[0] == 0:
+            raise ValueError("X has no rows. Check the filter that made it.")
+        return Design(self, matrix, None, {})
+
+    def evaluate(self, data: Evaluator, group_effects: str = "fitted") -> Design:
+        """The design of a frame."""
+        n_rows = data.frame.n_rows
+        self._check_size(n_rows)
+        advice = "Map it to a known level, or remove these rows."
+        codes = {
+            name: match_levels(name, data.coded(name), self._positions[name], data.frame, advice)
+            for name in self.factors
+        }
+        dense_columns = [j for term in self._terms if not term.factors for j in term.columns]
+        dense = np.empty((len(dense_columns), n_rows))
+        free_rows, blocks = iter(dense), []
+        for term in self._terms:
+            products = _products(term, data)
+            if not term.factors:
+                for values in products:
+                    next(free_rows)[:] = values
+            elif term.columns:
+                cells = functools.reduce(
+                    lambda cells, name: cells * len(self.factors[name].levels) + codes[name],
+                    term.factors[1:],
+                    codes[term.factors[0]],
+                )
+                starts = term.columns[:: term.table.max() + 1]
+                blocks += [
+                    Block(cells, term.table.reshape(-1, 1), values).shifted(start)
+                    for start, values in zip(starts, products, strict=True)
+                ]
+        matrix = DesignMatrix((n_rows, self.n_columns), dense, dense_columns, blocks)
+
+        offset = np.zeros(n_rows) if self._offsets else None
+        for node in self._offsets:
+            offset += data.values(node, "If an exposure can be 0, pass it as exposure= instead.")
+        names = () if group_effects == "zero" else self.groups
+        groups = {name: self._group(name, data, group_effects == "new") for name in names}
+        return Design(self, matrix, offset, groups)
+
+    def _group(self, name: str, data: Evaluator, extend: bool) -> GroupIndex:
+        coded, positions, levels = data.coded(name), self._positions[name], self.groups[name]
+        if extend:
+            unseen = unseen_levels(name, coded, recode(coded, positions) < 0, positions)
+            positions = positions | dict(zip(unseen, itertools.count(len(levels))))
+            levels += tuple(unseen)
+        advice = (
+            'Pass group_effects="new" to draw effects for new groups, or group_effects="zero" '
+            "to leave the group effects out."
+        )
+        return GroupIndex(match_levels(name, coded, positions, data.frame, advice), levels)
+
+    def _check_size(self, n_rows: int) -> None:
+        size = n_rows * sum(
+            math.prod(self._bases.get(node, 1) for node in term.nodes)
+            * (8 * bool(term.nodes) + 4 * bool(term.factors))
+            for term in self._terms
+        )
+        if size > MAX_BYTES:
+            raise ValueError(
+                f"The design is too large: {n_rows:,} rows by {self.n_columns:,} columns need "
+                f"{size / 2**30:,.0f} GiB, and the limit is {MAX_BYTES // 2**30} GiB. Use fewer "
+                "numeric terms, or split the rows."
+            )
+
+
+def _products(term: Term, data: Evaluator) -> Iterable[np.ndarray | None]:
+    """Each column of the term's numeric part, or one None if it has none."""
+    for parts in itertools.product(*(np.atleast_2d(data.values(node)) for node in term.nodes)):
+        with np.errstate(over="ignore"):
+            values = functools.reduce(np.multiply, parts) if parts else None
+        if values is not None and len(parts) > 1:
+            data.require_finite(values, term.label, "Rescale its columns.")
+        yield values
+
+
+def check_reference(reference: Mapping[str, Any] | None, specs: Iterable[DesignSpec]) -> None:
+    """Raise if `reference` names a column that is a factor in none of the specs."""
+    factors = list(dict.fromkeys(name for spec in specs for name in spec.factors))
+    for name in reference or {}:
+        if name not in factors:
+            raise ValueError(
+                f"reference names {name!r}, which is not a factor of the model (its factors: "
+                f"{listing(factors, len(factors), shown=20) or 'none'}). "
+                f"For a numeric column, write C({name}) in the formula."
+            )
