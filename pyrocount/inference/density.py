@@ -76,7 +76,9 @@ class Density:
             result[0] = np.nan
             if not errors:
                 try:
-                    result[0], _numpy_view(gradient, size)[:] = function(_numpy_view(x, size).copy())
+                    result[0], _numpy_view(gradient, size)[:] = function(
+                        _numpy_view(x, size).copy()
+                    )
                 except BaseException as error:  # it cannot cross C frames; Ctrl-C is one too
                     errors.append(error)
             return 0 if np.isfinite(result[0] + _numpy_view(gradient, size).sum()) else NOT_FINITE

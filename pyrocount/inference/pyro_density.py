@@ -76,7 +76,9 @@ class PyroDensity:
             return (-value, -gradient) if np.isfinite(value) else (1e300, 0 * x)
 
         with np.errstate(all="ignore"):
-            near = minimize(negative, self.start, jac=True, method="L-BFGS-B", options={"maxfun": 200})
+            near = minimize(
+                negative, self.start, jac=True, method="L-BFGS-B", options={"maxfun": 200}
+            )
             curvature = by_differences(self.density)
             try:
                 laplace = find_mode(self.density, curvature, near.x, tolerance=0.1, iterations=8)
@@ -85,7 +87,9 @@ class PyroDensity:
             z = np.random.default_rng(seed).standard_normal((_PROBES, self.density.size))
             values, gradients = laplace.whiten(self.density).at(z)
             # The white gradient of a Gaussian posterior is −z.
-            misfit = np.median(np.where(np.isfinite(values), ((gradients + z) ** 2).mean(1), np.inf))
+            misfit = np.median(
+                np.where(np.isfinite(values), ((gradients + z) ** 2).mean(1), np.inf)
+            )
         return (laplace, True) if misfit < 1 else (fallback, False)
 
 

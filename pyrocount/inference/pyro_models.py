@@ -167,7 +167,9 @@ def _convert(
 
     with torch.no_grad(), pyro.validation_enabled(False):
         for index in np.ndindex(*shape):
-            given = poutine.condition(model, {name: value[index] for name, value in samples.items()})
+            given = poutine.condition(
+                model, {name: value[index] for name, value in samples.items()}
+            )
             for name, site in poutine.trace(given).get_trace().nodes.items():
                 if site["type"] != "sample" or site_is_subsample(site) or site_is_factor(site):
                     continue

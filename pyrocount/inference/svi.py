@@ -84,7 +84,9 @@ def svi(density: Density, *, seed: int, progress: bool) -> Variational:
                 factor = _factor(factor, mean["lower"])
                 spread = factor.norm(dim=1)
             if previous is not None:
-                moves = torch.cat([(mean["shift"] - previous[0]) / spread, spread / previous[1] - 1])
+                moves = torch.cat(
+                    [(mean["shift"] - previous[0]) / spread, spread / previous[1] - 1]
+                )
                 converged = bool(moves.square().mean().sqrt() < _SETTLED / 2)
                 if converged:
                     break

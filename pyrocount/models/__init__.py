@@ -1,0 +1,7 @@
+"""Priors, the Pyro template of a GLM, and its compiled log density."""
+
+from pyrocount.models.outcome import Outcome, linear_predictor, outcome
+from pyrocount.models.rows import Rows
+from pyrocount.models.spec import ModelSpec, Names
+
+__all__ = ["ModelSpec", "Names", "Outcome", "Rows", "linear_predictor", "outcome"]

@@ -1,0 +1,168 @@
+"""From rows and parameter values to the distribution of the outcome.
+
+The Pyro model and every prediction go through :func:`outcome`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from pyro.distributions import TorchDistribution, constraints
+from torch import Tensor
+
+from pyrocount.families import Family
+from pyrocount.models.rows import Index, Rows, select
+from pyrocount.models.spec import ModelSpec, Names
+
+
+@dataclass
+class Outcome:
+    """The rows' parameters. All broadcast to ``log_rate``, whose shape is (..., row).
+
+    Attributes:
+        log_rate: The log mean, of the count part if there is a gate; with offset and exposure.
+        parameters: The distribution's other arguments: ``concentration``, ``gate_logits``,
+            ``power``, and each row's own ``dispersion``, with exposure and weights in it.
+        weights: What multiplies the log likelihood in a count model, if anything.
+        unexposed: The rows with exposure 0, if there are any.
+    """
+
+    family: Family
+    log_rate: Tensor
+    parameters: dict[str, Any]
+    weights: Tensor | None
+    unexposed: Tensor | None
+
+    @property
+    def gate(self) -> Tensor:
+        """The probability of a structural zero; 0 in a family that has none."""
+        if "gate_logits" not in self.parameters:
+            return torch.zeros_like(self.log_rate)
+        return self.parameters["gate_logits"].sigmoid().expand_as(self.log_rate)
+
+    @property
+    def mean(self) -> Tensor:
+        rate = self.log_rate.exp()
+        if "gate_logits" not in self.parameters:
+            return rate
+        return rate * (-self.parameters["gate_logits"]).sigmoid()
+
+    @cached_property
+    def distribution(self) -> TorchDistribution:
+        if self.unexposed is None:
+            return self.family.distribution(self.log_rate, **self.parameters)
+        log_rate = self.log_rate.masked_fill(self.unexposed, 0.0)
+        return ZeroWhere(self.family.distribution(log_rate, **self.parameters), self.unexposed)
+
+    def log_likelihood(self, y: Tensor) -> Tensor:
+        """Each row's term, times its weight."""
+        log_prob = self.distribution.log_prob(y)
+        return log_prob if self.weights is None else log_prob * self.weights
+
+
+def outcome(
+    spec: ModelSpec, rows: Rows, values: Mapping[str, Tensor], index: Index = None
+) -> Outcome:
+    """The outcome of the chosen rows, given the posterior variables in the user's units.
+
+    Args:
+        values: Float64, by the names of ``spec.dims``. They share leading dimensions, which the
+            result keeps. A group's effects cover the levels of ``rows``, new ones included.
+    """
+    device = next(iter(values.values())).device
+    parameters: dict[str, Any] = {}
+    for name in spec.family.parameters:
+        if name in spec.predictors:
+            linear = linear_predictor(rows, name, values, index)
+            value = linear if name == "gate" else linear.exp()
+        else:
+            fixed = spec.fixed.get(name)
+            value = values[name][..., None] if fixed is None else _scalar(fixed, device)
+            value = value.logit() if name == "gate" else value
+        parameters["gate_logits" if name == "gate" else name] = value
+    if not spec.family.is_count and spec.family.power is not None:
+        parameters["power"] = int(spec.family.power)
+
+    log_rate, weights, unexposed = linear_predictor(rows, "mean", values, index), None, None
+    if rows.exposure is not None:
+        exposure = select(rows.exposure, index, device)
+        log_rate = log_rate + exposure.log()
+        if not rows.exposure.all():
+            unexposed = exposure == 0
+            exposure = exposure.masked_fill(unexposed, 1.0)
+        if "dispersion" in parameters:
+            factor = ((1 - parameters["power"]) * exposure.log()).exp()
+            parameters["dispersion"] = parameters["dispersion"] * factor
+    if rows.weights is not None:
+        weights = select(rows.weights, index, device)
+        if "dispersion" in parameters:
+            parameters["dispersion"], weights = parameters["dispersion"] / weights, None
+    return Outcome(spec.family, log_rate, parameters, weights, unexposed)
+
+
+def linear_predictor(
+    rows: Rows, predictor: str, values: Mapping[str, Tensor], index: Index = None
+) -> Tensor:
+    """intercept + X·coef + group effects + offset, of shape (..., row)."""
+    design, names = rows.designs[predictor], Names.of(predictor)
+    device = next(iter(values.values())).device
+    parts = [values[names.coef]] if design.spec.n_columns else []
+    parts += [values[names.effect(group)] for group in design.groups]
+    if parts:
+        batch = torch.broadcast_shapes(*[part.shape[:-1] for part in parts])
+        joined = (
+            parts[0] if len(parts) == 1 else torch.cat([p.expand(*batch, -1) for p in parts], -1)
+        )
+        total = rows.product(predictor, joined, index)
+    else:
+        count = (
+            len(index) if isinstance(index, Tensor) else len(range(len(rows))[index or slice(None)])
+        )
+        total = _scalar(0.0, device).expand(count)
+    if design.spec.intercept:
+        total = total + values[names.intercept][..., None]
+    return total if design.offset is None else total + select(design.offset, index, device)
+
+
+def _scalar(value: float, device: torch.device) -> Tensor:
+    return torch.scalar_tensor(value, dtype=torch.float64, device=device)
+
+
+class ZeroWhere(TorchDistribution):
+    """``base``, except that the outcome is surely 0 where ``certain`` is True."""
+
+    arg_constraints: dict[str, constraints.Constraint] = {}
+    support = constraints.nonnegative
+
+    def __init__(self, base: TorchDistribution, certain: Tensor) -> None:
+        self.base, self.certain = base, certain
+        super().__init__(base.batch_shape, validate_args=False)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.base.mean.masked_fill(self.certain, 0.0)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.base.variance.masked_fill(self.certain, 0.0)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> ZeroWhere:
+        return ZeroWhere(self.base.expand(batch_shape), self.certain)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.base.sample(torch.Size(sample_shape)).masked_fill(self.certain, 0.0)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        log_prob = self.base.log_prob(torch.where(self.certain, 1.0, value))
+        return torch.where(self.certain, (value == 0).to(log_prob.dtype).log(), log_prob)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        cdf = self.base.cdf(torch.where(self.certain, 1.0, value))
+        return torch.where(self.certain, (value >= 0).to(cdf.dtype), cdf)
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.base.icdf(value).masked_fill(self.certain, 0.0)

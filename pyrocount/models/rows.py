@@ -1,0 +1,101 @@
+"""Checked data, in the form that a model computes with."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyrocount.design import Design, DesignMatrix, GroupIndex
+
+Index = slice | Tensor | None
+"""Which rows: a run of them, their positions, or all."""
+
+
+@dataclass
+class Rows:
+    """The inputs of a model, one value per row.
+
+    Attributes:
+        designs: By predictor: ``"mean"`` and each parameter that has a formula. The mean's offset
+            includes the ``offset`` argument, but not the exposure.
+        y: The outcome, if it was read.
+        index: The index of a pandas frame.
+    """
+
+    designs: dict[str, Design]
+    exposure: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    y: np.ndarray | None = None
+    index: Any = None
+    _on_device: dict = field(default_factory=dict, repr=False, compare=False)
+
+    def __len__(self) -> int:
+        return self.designs["mean"].n_rows
+
+    @cached_property
+    def matrices(self) -> dict[str, DesignMatrix]:
+        """By predictor: the terms' columns, then one for each level of each group."""
+        matrices = {}
+        for name, design in self.designs.items():
+            groups = [
+                DesignMatrix.indicators(g.codes, len(g.levels)) for g in design.groups.values()
+            ]
+            matrices[name] = (
+                DesignMatrix.hstack([design.matrix, *groups]) if groups else design.matrix
+            )
+        return matrices
+
+    def take(self, positions: np.ndarray) -> Rows:
+        def pick(values: np.ndarray | None) -> np.ndarray | None:
+            return None if values is None else values[positions]
+
+        designs = {
+            name: Design(
+                design.spec,
+                design.matrix.take(positions),
+                pick(design.offset),
+                {
+                    g: GroupIndex(codes[positions], levels)
+                    for g, (codes, levels) in design.groups.items()
+                },
+            )
+            for name, design in self.designs.items()
+        }
+        return Rows(
+            designs, pick(self.exposure), pick(self.weights), pick(self.y), pick(self.index)
+        )
+
+    def informative(self) -> np.ndarray:
+        """Whether each row counts: those with exposure or weight 0 do not."""
+        live = np.ones(len(self), bool)
+        for values in (self.exposure, self.weights):
+            if values is not None:
+                live &= values > 0
+        return live
+
+    def product(self, name: str, coefficients: Tensor, index: Index) -> Tensor:
+        """A predictor's matrix times coefficients (..., column), giving (..., row).
+
+        A slice takes the compiled loop, which is the faster for many draws but has no gradient.
+        """
+        if isinstance(index, slice):
+            flat = coefficients.reshape(-1, coefficients.shape[-1]).numpy()
+            product = self.matrices[name].matmul_draws(flat, index.start or 0, index.stop)
+            return torch.from_numpy(product).T.reshape(*coefficients.shape[:-1], len(product))
+        key = name, coefficients.device
+        if key not in self._on_device:
+            self._on_device[key] = self.matrices[name].to_torch(torch.float64, coefficients.device)
+        return self._on_device[key].matmul(coefficients, index)
+
+
+def select(values: np.ndarray, index: Index, device: torch.device) -> Tensor:
+    """A column's chosen rows, as a tensor."""
+    tensor = torch.from_numpy(values)
+    if index is not None:
+        tensor = tensor[index.cpu() if isinstance(index, Tensor) else index]
+    return tensor.to(device)

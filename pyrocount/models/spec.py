@@ -1,0 +1,302 @@
+"""What a GLM is, apart from its data and its priors."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyrocount.design import (
+    Design,
+    DesignSpec,
+    Frame,
+    build_design,
+    check_reference,
+    is_frame,
+    read_numbers,
+    require,
+)
+from pyrocount.families import FAMILIES, Family, get_family
+from pyrocount.models.rows import Rows
+
+ROLES = ("offset", "exposure", "weights")
+
+_RANGES = {
+    "dispersion": ("be positive and finite", lambda x: 0 < x < math.inf),
+    "concentration": ("be positive", lambda x: x > 0),
+    "gate": ("be a probability below 1", lambda x: 0 <= x < 1),
+    "power": (
+        'lie strictly between 1 and 2 (for 1, 2 and 3 use family="poisson", "gamma" and '
+        '"inverse_gaussian")',
+        lambda x: 1 < x < 2,
+    ),
+}
+
+
+class Names(NamedTuple):
+    """The posterior variables and dimensions of one linear predictor."""
+
+    prefix: str
+
+    @classmethod
+    def of(cls, predictor: str) -> Names:
+        return cls("" if predictor == "mean" else f"{predictor}_")
+
+    @property
+    def intercept(self) -> str:
+        return f"{self.prefix}intercept"
+
+    @property
+    def coef(self) -> str:
+        return f"{self.prefix}coef"
+
+    @property
+    def term(self) -> str:
+        return f"{self.prefix}term"
+
+    def sd(self, group: str) -> str:
+        return f"{self.prefix}{group}_sd"
+
+    def effect(self, group: str) -> str:
+        return f"{self.prefix}{group}_effect"
+
+    def level(self, group: str) -> str:
+        return f"{self.prefix}{group}_level"
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """Turns data into checked :class:`Rows`. It holds no rows, and saves as JSON.
+
+    Attributes:
+        predictors: The design of ``"mean"``, and of each parameter that has a formula.
+        fixed: The parameters that were given as numbers.
+        inputs: For each of offset, exposure and weights that the model was fitted with, its
+            column, or None if it came as an array.
+    """
+
+    family: Family
+    predictors: dict[str, DesignSpec]
+    fixed: dict[str, float]
+    inputs: dict[str, str | None]
+
+    @property
+    def outcome(self) -> str | None:
+        """The outcome's column, or None for a model made from arrays."""
+        return self.predictors["mean"].outcome
+
+    @property
+    def constants(self) -> tuple[str, ...]:
+        """The parameters that are learned as one value."""
+        others = {*self.predictors, *self.fixed}
+        return tuple(name for name in self.family.parameters if name not in others)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Every column that the model reads, the outcome first."""
+        terms = [column for spec in self.predictors.values() for column in spec.columns]
+        names = [self.outcome, *terms, *self.inputs.values()]
+        return tuple(dict.fromkeys(name for name in names if name is not None))
+
+    @property
+    def dims(self) -> dict[str, tuple[str, ...]]:
+        """Each posterior variable, with its dimensions after chain and draw."""
+        dims: dict[str, tuple[str, ...]] = {}
+        for predictor, spec in self.predictors.items():
+            names = Names.of(predictor)
+            if spec.intercept:
+                dims[names.intercept] = ()
+            if spec.n_columns:
+                dims[names.coef] = (names.term,)
+            for group in spec.groups:
+                dims |= {names.sd(group): (), names.effect(group): (names.level(group),)}
+        return dims | dict.fromkeys(self.constants, ())
+
+    @property
+    def coords(self) -> dict[str, list]:
+        coords = {}
+        for predictor, spec in self.predictors.items():
+            names = Names.of(predictor)
+            if spec.n_columns:
+                coords[names.term] = list(spec.labels)
+            coords |= {names.level(group): list(levels) for group, levels in spec.groups.items()}
+        return coords
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "family": self.family.name,
+            "predictors": {name: spec.to_dict() for name, spec in self.predictors.items()},
+            "fixed": {name: repr(value) for name, value in self.fixed.items()},  # JSON has no inf
+            "inputs": dict(self.inputs),
+        }
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> ModelSpec:
+        return cls(
+            get_family(saved["family"]),
+            {name: DesignSpec.from_dict(spec) for name, spec in saved["predictors"].items()},
+            {name: _fixed(name, float(value)) for name, value in saved["fixed"].items()},
+            dict(saved["inputs"]),
+        )
+
+    def rows(
+        self,
+        data: Any,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        weights: Any = None,
+        y: Any = None,
+        group_effects: str = "fitted",
+    ) -> Rows:
+        """Check new data.
+
+        Args:
+            offset, exposure, weights: A column name or an array; by default the training column.
+            y: The outcome, as a column name or an array. It is not read unless given.
+            group_effects: For an unseen group, ``"fitted"`` raises and ``"new"`` appends its level;
+                ``"zero"`` leaves the groups out.
+        """
+        designs = {name: spec.build(data, group_effects) for name, spec in self.predictors.items()}
+        given = dict(zip(ROLES, (offset, exposure, weights), strict=True))
+        present = Frame(data).names if is_frame(data) else []
+        for role in ROLES:
+            # A count model's weights scale its log likelihood and are no part of a prediction.
+            optional = role == "weights" and self.family.is_count
+            if given[role] is None and role in self.inputs:
+                column = self.inputs[role]
+                if column in present:
+                    given[role] = column
+                elif not optional:
+                    where = "" if column is None else f"Add the column {column!r} to the data, or "
+                    raise ValueError(
+                        f"The model was fitted with {role}, so new data needs it too. "
+                        f"{where}{'pass' if where else 'Pass'} {role}=."
+                    )
+            elif given[role] is not None and role not in self.inputs and role != "weights":
+                self._refuse_second_scale(role)
+        return self._check(designs, data, given, y)
+
+    def _refuse_second_scale(self, role: str) -> None:
+        """An offset or exposure that is new at prediction may not come on top of the fitted one."""
+        if self.predictors["mean"].has_offset:
+            raise ValueError(
+                f"The formula has an offset, and {role}= would come on top of it. Set the offset's "
+                "column in the data instead."
+            )
+        for other in {"offset", "exposure"} & set(self.inputs):
+            raise ValueError(f"The model was fitted with {other}, not {role}. Pass only {other}=.")
+
+    def _check(self, designs: dict[str, Design], data: Any, given: dict[str, Any], y: Any) -> Rows:
+        mean, frame = designs["mean"], Frame(data) if is_frame(data) else None
+
+        def read(source: Any, role: str, kind: Any) -> np.ndarray | None:
+            if source is None:
+                return None
+            return read_numbers(source, role, frame, n_rows=mean.n_rows, kind=kind)
+
+        if (offset := read(given["offset"], "offset", "real")) is not None:
+            designs["mean"] = mean._replace(
+                offset=offset if mean.offset is None else offset + mean.offset
+            )
+        exposure = read(given["exposure"], "exposure", "nonnegative")
+        # A dispersion of φ/0 is no distribution.
+        weights = read(
+            given["weights"], "weights", "nonnegative" if self.family.is_count else "positive"
+        )
+        outcome = read(y, "outcome", "count" if self.family.is_count else "nonnegative")
+        if outcome is not None:
+            what = f"The outcome column {y!r}" if isinstance(y, str) else "The outcome"
+            exposed = np.ones(len(outcome), bool) if exposure is None else exposure > 0
+            source = f" {given['exposure']!r}" if isinstance(given["exposure"], str) else ""
+            problem = f"is above zero where the exposure{source} is 0"
+            require(exposed | (outcome == 0), what, problem, outcome, "Correct these rows.", frame)
+            if self.family.outcome == "positive":
+                advice = f'The {self.family.name} family has no zeros; family="tweedie" has.'
+                require(~exposed | (outcome > 0), what, "is not positive", outcome, advice, frame)
+        return Rows(designs, exposure, weights, outcome, None if frame is None else frame.index)
+
+
+def learn_spec(
+    formula: str | None,
+    data: Any,
+    y: Any,
+    family_name: str,
+    parameters: Mapping[str, Any],
+    given: dict[str, Any],
+    reference: Mapping[str, Any] | None,
+) -> tuple[ModelSpec, Rows]:
+    """Check a model's arguments and its training data.
+
+    Args:
+        formula: Or None for every column of ``data``, with the outcome in ``y``.
+        parameters: For dispersion, concentration, gate and power: None, a number or a formula.
+        given: Offset, exposure and weights: None, a column name or an array.
+    """
+    family = get_family(family_name)
+    formulas, fixed = {}, {}
+    for name, value in parameters.items():
+        if value is None:
+            continue
+        if name not in family.parameters:
+            owners = [other.name for other in FAMILIES.values() if name in other.parameters]
+            raise ValueError(
+                f"The {family.name} family has no {name}, but {name}={value!r} was given. "
+                f"Leave it out, or use a family that has one: {', '.join(owners)}."
+            )
+        if isinstance(value, str) and name != "power":
+            formulas[name] = value
+        else:
+            fixed[name] = _fixed(name, value)
+
+    designs = {"mean": build_design(formula, data, reference=reference)}
+    for name, text in formulas.items():
+        if not is_frame(data):
+            raise ValueError(f"{name}={text!r} needs named columns. Pass a frame in place of X.")
+        designs[name] = build_design(text, data, reference=reference, one_sided=True)
+    predictors = {name: design.spec for name, design in designs.items()}
+    check_reference(reference, predictors.values())
+    inputs = {r: s if isinstance(s, str) else None for r, s in given.items() if s is not None}
+    spec = ModelSpec(family, predictors, fixed, inputs)
+    for name, design in predictors.items():
+        if spec.outcome in design.columns:
+            raise ValueError(
+                f"The outcome {spec.outcome!r} is also a predictor of the {name}. Remove it there."
+            )
+    rows = spec._check(designs, data, given, y if formula is None else spec.outcome)
+    _refuse_double_use(rows, given)
+    if not rows.informative().any():
+        raise ValueError("Every row has exposure or weight 0, so there is nothing to fit.")
+    return spec, rows
+
+
+def _refuse_double_use(rows: Rows, given: dict[str, Any]) -> None:
+    if rows.exposure is None or rows.weights is None:
+        return
+    named = isinstance(given["exposure"], str) and isinstance(given["weights"], str)
+    equal = np.array_equal(rows.exposure, rows.weights) and not np.isin(rows.weights, (0, 1)).all()
+    if equal or (named and given["exposure"] == given["weights"]):
+        column = f" ({given['exposure']!r})" if isinstance(given["exposure"], str) else ""
+        raise ValueError(
+            f"One column{column} is both exposure and weights, which would count it twice. For "
+            "totals pass only exposure=; for amounts per unit, only weights=."
+        )
+
+
+def _fixed(name: str, value: Any) -> float:
+    if hasattr(value, "item") and np.ndim(value) == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        also = "" if name == "power" else ', a formula such as "~ x",'
+        raise TypeError(
+            f"{name} must be a number{also} or None to learn it, not {value!r}. "
+            f"A distribution goes in priors={{{name!r}: ...}}."
+        )
+    rule, holds = _RANGES[name]
+    if not holds(value):
+        raise ValueError(f"{name} must {rule}, not {value!r}.")
+    return float(value)
