@@ -51,9 +51,28 @@ def evaluate(formula: Formula, *args: Any, total: bool = False) -> Tensor:
     dtype, device = result_type(args)
     if device.type in COMPILED_DEVICES and not (torch.compiler.is_compiling() and _transformed()):
         return _derivative(formula, (), total, dtype, args)
-    work = working_dtype(device)
-    value = formula(*[_as_tensor(x, work, device) for x in args]).expand(broadcast_shape(args))
+    value = _by_torch(formula, args, device)
     return (value.sum() if total else value).to(dtype)
+
+
+def evaluate_constant(formula: Formula, *args: Any, dtype: torch.dtype | None = None) -> Tensor:
+    """``formula(*args)``, for a formula without derivatives: asking for one raises."""
+    request = formula, (), False, dtype or result_type(args)[0]
+    return (_Constant if _transformed() else _TraceableConstant).apply(request, *args)
+
+
+def is_eager() -> bool:
+    """Whether nothing is recording a graph, so that Python may look at a tensor's values."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch.jit.is_tracing()
+    )
+
+
+def _by_torch(formula: Formula, args: Sequence[Any], device: torch.device) -> Tensor:
+    work = working_dtype(device)
+    return formula(*[_as_tensor(x, work, device) for x in args]).expand(broadcast_shape(args))
 
 
 def _as_tensor(x: Any, dtype: torch.dtype, device: torch.device) -> Any:
@@ -145,7 +164,9 @@ class _Transformable(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> tuple:
         return tuple(
-            grad * _recompute(ctx, ctx.saved_tensors, i - 1) if needed and grad is not None else None
+            grad * _recompute(ctx, ctx.saved_tensors, i - 1)
+            if needed and grad is not None
+            else None
             for i, needed in enumerate(ctx.needs_input_grad)
         )
 
@@ -153,18 +174,62 @@ class _Transformable(torch.autograd.Function):
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:
         primals = [forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors]
         with forward_ad._set_fwd_grad_enabled(True):  # or an outer jvp would see a constant
-            parts = [t * _recompute(ctx, primals, i) for i, t in enumerate(tangents) if t is not None]
+            parts = [
+                t * _recompute(ctx, primals, i) for i, t in enumerate(tangents) if t is not None
+            ]
             return functools.reduce(torch.add, parts)
 
     @staticmethod
     def vmap(info: Any, dims: tuple, request: tuple, *args: Any) -> tuple[Tensor, int]:
-        pairs = list(zip(args, dims[1:], strict=True))
-        ndim = max(x.ndim - (dim is not None) for x, dim in pairs if isinstance(x, Tensor))
-        batched = [
-            x if dim is None else x.movedim(dim, 0)[(slice(None), *[None] * (ndim + 1 - x.ndim))]
-            for x, dim in pairs
-        ]
-        return _derivative(*request, batched), 0
+        return _derivative(*request, _batch_first(args, dims[1:])), 0
+
+
+def _batch_first(args: Sequence[Any], dims: Sequence[int | None]) -> list[Any]:
+    """Put the mapped dimension ahead of all that the arguments broadcast over."""
+    pairs = list(zip(args, dims, strict=True))
+    ndim = max(x.ndim - (dim is not None) for x, dim in pairs if isinstance(x, Tensor))
+    return [
+        x if dim is None else x.movedim(dim, 0)[(slice(None), *[None] * (ndim + 1 - x.ndim))]
+        for x, dim in pairs
+    ]
+
+
+_NO_GRADIENT = (
+    "cdf and icdf have no gradient: call them under torch.no_grad(), or detach the result"
+)
+
+
+class _TraceableConstant(torch.autograd.Function):
+    """The compiler cannot trace a function that has a ``jvp``, so that is left to a subclass."""
+
+    forward = _Transformable.__dict__["forward"]
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
+        ctx.shapes = [x.shape if isinstance(x, Tensor) else None for x in inputs]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple:
+        refused = torch.ops.pyrocount.refuse(grad.detach())  # raises when run, not when traced
+        return tuple([None if shape is None else refused.expand(shape) for shape in ctx.shapes])
+
+
+class _Constant(_TraceableConstant):
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> Tensor:
+        raise NotImplementedError(_NO_GRADIENT)
+
+    @staticmethod
+    def vmap(info: Any, dims: tuple, request: tuple, *args: Any) -> tuple[Tensor, int]:
+        return evaluate_constant(request[0], *_batch_first(args, dims[1:]), dtype=request[3]), 0
+
+
+@torch.library.custom_op("pyrocount::refuse", mutates_args=())
+def _refuse(grad: Tensor) -> Tensor:
+    raise NotImplementedError(_NO_GRADIENT)
+
+
+_refuse.register_fake(lambda grad: grad.new_empty(()))
 
 
 def _run(
@@ -180,7 +245,7 @@ def _run(
             if type(x) not in _PLAIN and isinstance(x, Tensor):
                 break
         else:
-            return launch(formula, args, keys, summed, dtype)
+            return _launch(formula, args, keys, summed, dtype)
     values = [_as_tensor(x, torch.float64, _CPU) if isinstance(x, float) else x for x in args]
     options = ",".join(["" if isinstance(x, Tensor) else str(x) for x in values])
     derivatives = ",".join([" ".join([str(i) for i in key]) for key in keys])
@@ -189,7 +254,20 @@ def _run(
     return torch.ops.pyrocount.launch(formula.__name__, options, tensors, derivatives, sums, dtype)
 
 
-@torch.library.custom_op("pyrocount::launch", mutates_args=(), device_types="cpu")
+def _launch(
+    formula: Formula,
+    args: Sequence[Any],
+    keys: tuple[Key, ...],
+    summed: tuple[Key, ...],
+    dtype: torch.dtype,
+) -> list[Tensor]:
+    device = result_type(args)[1]
+    if device.type in COMPILED_DEVICES:
+        return launch(formula, args, keys, summed, dtype)
+    return [_by_torch(formula, args, device).to(dtype).contiguous()]  # `evaluate_constant` alone
+
+
+@torch.library.custom_op("pyrocount::launch", mutates_args=())
 def _launch_op(
     name: str,
     options: str,
@@ -202,7 +280,7 @@ def _launch_op(
     args = [literals.get(word, word) if word else next(rest) for word in options.split(",")]
     keys = tuple(tuple(map(int, key.split())) for key in derivatives.split(","))
     summed = tuple(key for key, is_sum in zip(keys, sums, strict=True) if is_sum)
-    return launch(FORMULAS[name], args, keys, summed, dtype)
+    return _launch(FORMULAS[name], args, keys, summed, dtype)
 
 
 @_launch_op.register_fake
@@ -214,5 +292,5 @@ def _(
     sums: list[bool],
     dtype: torch.dtype,
 ) -> list[Tensor]:
-    shape = broadcast_shape(tensors)
-    return [tensors[0].new_empty(() if is_sum else shape, dtype=dtype) for is_sum in sums]
+    shape, device = broadcast_shape(tensors), result_type(tensors)[1]
+    return [torch.empty(() if is_sum else shape, dtype=dtype, device=device) for is_sum in sums]

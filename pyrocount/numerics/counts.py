@@ -21,6 +21,7 @@ from pyrocount.numerics.ops import (
     log1p,
     log_range,
     log_ratio,
+    minimum,
     where,
 )
 from pyrocount.numerics.special import (
@@ -70,10 +71,9 @@ def poisson_log_prob(y: Real, mean: Real, is_log: bool) -> Real:
     return checked(is_nonnegative(mean, is_log), supported, log_prob, y, mean)
 
 
-def _finite(concentration: Real) -> Real:
+def finite(concentration: Real) -> Real:
     """Stand in for infinity with a concentration that gives the Poisson to the last digit."""
-    largest = math.exp(log_range(concentration))
-    return where(concentration > largest, largest, concentration)
+    return minimum(concentration, math.exp(log_range(concentration)))
 
 
 @formula
@@ -81,7 +81,7 @@ def nb2_saturated(y: Real, concentration: Real) -> Real:
     def positive(y: Real, r: Real) -> Real:
         return stirling_error(y + r) - stirling_error(r) - 0.5 * log1p(y / r)
 
-    return poisson_saturated(y) + cases(y > 0, positive, 0.0, y, _finite(concentration))
+    return poisson_saturated(y) + cases(y > 0, positive, 0.0, y, finite(concentration))
 
 
 @formula
@@ -104,7 +104,7 @@ def nb2_half_deviance(y: Real, mean: Real, is_log: bool, concentration: Real) ->
         d = y * exp(-up) - r * exp(-down)
         return d, log1p(y / r) - up, log1p(r / count) - down
 
-    r, mu, far = _finite(concentration), natural(mean, is_log), math.exp(log_range(y) / 2)
+    r, mu, far = finite(concentration), natural(mean, is_log), math.exp(log_range(y) / 2)
     ordinary = (mu < far) & (mu < r * far) & ((mu * far > 1) | (y == 0))
     d, log_q, u = cases(ordinary, by_ratios, by_logs, y, mean, r)
     return divergence(r, log_q, d) + where(y > 0, divergence(y, u, -d), -d)

@@ -116,6 +116,37 @@ def shortcut(condition: Real, fast: Formula, general: Formula, *args: Real) -> R
     return cases(condition, fast, general, *args)
 
 
+def maximum(a: Real, b: Real) -> Real:
+    return where(a < b, b, a)
+
+
+def minimum(a: Real, b: Real) -> Real:
+    return where(a > b, b, a)
+
+
+def iterate(step: Formula, limit: int, state: tuple, *args: Real) -> tuple:
+    """Repeat ``state, more = step(k, state, *args)`` for each row until ``more`` is false.
+
+    On tensors this asks the device at each step whether any row is left, so it is only for
+    formulas that run through :func:`~.bridge.evaluate_constant`.
+    """
+    if not isinstance(args[0], Tensor):
+        return flow.iterate(step, limit, state, args)
+    state = tuple(torch.zeros_like(args[0]) + x for x in state)
+    running = torch.ones_like(args[0], dtype=torch.bool)
+    for k in range(limit):
+        updated, more = step(k, state, *args)
+        state, running = where(running, updated, state), running & more
+        if not running.any():
+            break
+    return state
+
+
+def look_up(values: Sequence[float], k: Real) -> Real:
+    """``values[k]``, for the counter of :func:`iterate`."""
+    return values[k] if isinstance(k, int) else flow.look_up(values, k)
+
+
 def log_sum_exp(term: Formula, count: int, *args: Real) -> Real:
     """log Σ exp(term(k, *args)) over k < count, for terms that are concave in k.
 

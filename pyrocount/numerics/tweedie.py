@@ -86,7 +86,7 @@ def normal_log_prob(y: Real, mean: Real, is_log: bool, dispersion: Real) -> Real
 
 def lattice_index(y: Real, dispersion: Real) -> Real:
     """y/φ, made a whole number where it is one to float32 rounding."""
-    ratio = (y / dispersion).detach()
+    ratio = y / dispersion
     nearest = floor(ratio + 0.5)
     return where(abs(ratio - nearest) <= 2.0**-22 * nearest, nearest, ratio)
 
@@ -133,3 +133,19 @@ def inverse_gaussian_log_prob(y: Real, mean: Real, is_log: bool, dispersion: Rea
 
     valid = is_positive(mean, is_log) & is_positive(dispersion)
     return checked(valid, is_positive(y), log_prob, y, mean, dispersion)
+
+
+_CLASSICAL = {
+    "normal": normal_log_prob,
+    "poisson": scaled_poisson_log_prob,
+    "gamma": gamma_log_prob,
+    "inverse_gaussian": inverse_gaussian_log_prob,
+}
+
+
+@formula
+def member_log_prob(y: Real, member: str, mean: Real, is_log: bool, phi: Real, p: Real) -> Real:
+    """The log density of the named member; only ``"tweedie"`` reads p."""
+    if member == "tweedie":
+        return tweedie_log_prob(y, mean, is_log, phi, p)
+    return _CLASSICAL[member](y, mean, is_log, phi)

@@ -20,16 +20,19 @@ from pyrocount.numerics.ops import (
     exp,
     floor,
     is_shared,
+    iterate,
     log,
     log_range,
     log_ratio,
     log_sum_exp,
+    maximum,
+    minimum,
     polynomial,
     shortcut,
     sqrt,
     where,
 )
-from pyrocount.numerics.simd.flow import iterate, tabulate
+from pyrocount.numerics.simd.flow import tabulate
 from pyrocount.numerics.special import LOG_2PI, divergence, stirling_error
 
 _TERMS = 128
@@ -72,11 +75,8 @@ def log_correction(rate: Real, log_rate: Real, p: Real) -> Real:
         return shortcut(short, by_table, by_window, rate, log_rate, p)
 
     smooth = (rate * (2 - p) >= 10) & (rate * (p - 1) >= 2.25)
-    return shortcut(smooth, by_expansion, summed, _capped(rate), log_rate, p)
-
-
-def _capped(rate: Real) -> Real:
-    return where(rate > 1e32, 1e32, rate)  # beyond, the correction is below 1e-16 for every p
+    rate = minimum(rate, 1e32)  # from there on the logarithm is 0, to 1e-16, for every p
+    return shortcut(smooth, by_expansion, summed, rate, log_rate, p)
 
 
 def _log_term(j: Real, u: Real, gap: Real, p: Real) -> Real:
@@ -100,10 +100,8 @@ def by_window(rate: Real, log_rate: Real, p: Real) -> Real:
     sigma = sqrt(rate * (p - 1))
     moving = (rate >= _CLEAR_OF_ZERO * (p - 1)) & (sigma >= 1.7)
     stride = where(moving, 0.6 * sigma, 1.0)
-    below = floor(rate / stride - 0.5)
-    offset = where(below < 15, below, 15.0) * stride
-    integer = floor(rate - 9 * sigma)
-    integer = where(integer > 1, integer, 1.0)
+    offset = minimum(floor(rate / stride - 0.5), 15.0) * stride
+    integer = maximum(floor(rate - 9 * sigma), 1.0)
 
     def term(k: Real, first: Real, first_gap: Real, stride: Real, rate: Real, p: Real) -> Real:
         j, gap = first + k * stride, first_gap - k * stride
@@ -127,7 +125,7 @@ def by_table(rate: Real, log_rate: Real, p: Real) -> Real:
         return (term, state[1] + term), term > 1e-18 * state[1]
 
     inverse = 1 / (p - 1)
-    _, total = iterate(step, _TERMS, (1.0, 1.0), (exp(log_rate * inverse), p))
+    _, total = iterate(step, _TERMS, (1.0, 1.0), exp(log_rate * inverse), p)
     first = at_unit_rate(0 * p.detach() + 1, p) + (log_rate + 1 - rate) * inverse
     return first + log(total) - 0.5 * (LOG_2PI + log(p - 1) + log_rate)
 

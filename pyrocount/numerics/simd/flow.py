@@ -128,8 +128,18 @@ def tabulate(entry: Callable[..., Any], size: int, *shared: Any) -> Callable[[La
     builder.position_at_end(after)
     code.body = body
 
-    def look_up(k: Lanes) -> Any:
-        index = body.fptosi(body.extract_element(k.ir, cgutils.int32_t(0)), cgutils.intp_t)
-        return _map(lambda c: Lanes(code, splat(body, body.load(body.gep(c.ir, [index])))), columns)
+    return lambda k: _map(lambda column: _entry(column.ir, k), columns)
 
-    return look_up
+
+def look_up(values: Sequence[float], k: Lanes) -> Lanes:
+    """``values[k]``, for the counter of :func:`iterate`."""
+    body, double = k.code.body, ir.DoubleType()
+    array = ir.Constant(ir.ArrayType(double, len(values)), list(values))
+    table = cgutils.global_constant(body, body.module.get_unique_name("values"), array)
+    return _entry(body.bitcast(table, double.as_pointer()), k)
+
+
+def _entry(column: ir.Value, k: Lanes) -> Lanes:
+    body = k.code.body
+    index = body.fptosi(body.extract_element(k.ir, cgutils.int32_t(0)), cgutils.intp_t)
+    return Lanes(k.code, splat(body, body.load(body.gep(column, [index]))))

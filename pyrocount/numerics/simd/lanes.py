@@ -81,7 +81,9 @@ def _comparison(symbol: str) -> Any:
 
 
 def _intrinsic(name: str) -> Any:
-    return lambda a: emit(lambda builder, x: call(builder, f"llvm.{name}.v{WIDTH}f64", FLOATS, x), a)
+    return lambda a: emit(
+        lambda builder, x: call(builder, f"llvm.{name}.v{WIDTH}f64", FLOATS, x), a
+    )
 
 
 def horner(x: Any, coefficients: Sequence[Any]) -> Any:

@@ -91,7 +91,9 @@ def launch(
     loop = kernel(formula, tuple(kinds), keys, summed)
     layout += "qq" * len(keys)
     if size == columns <= BLOCK:
-        outputs = [torch.empty(() if key in summed else shape, dtype=dtype, device="cpu") for key in keys]
+        outputs = [
+            torch.empty(() if key in summed else shape, dtype=dtype, device="cpu") for key in keys
+        ]
         for out in outputs:
             table += out.data_ptr(), _TYPES[dtype]
         loop.call(size, struct.pack(layout, *table))
@@ -121,7 +123,9 @@ def _run_blocks(first: int, last: int, job: Any) -> None:
         line, start = block // per_line, block % per_line * BLOCK
         for i in range(operands):
             at = 3 + 2 * operands + 3 * i
-            table[2 * i] = job[3 + 2 * i] + line * job[at] + start * job[at + 1] + block * job[at + 2]
+            table[2 * i] = (
+                job[3 + 2 * i] + line * job[at] + start * job[at + 1] + block * job[at + 2]
+            )
             table[2 * i + 1] = job[4 + 2 * i]
         call_kernel(address, min(BLOCK, columns - start), table)
 

@@ -53,7 +53,12 @@ class Operand:
         def read(code: int) -> ir.Value:
             element, suffix, widen, _ = _ELEMENTS[code]
             kind = ir.VectorType(element, WIDTH)
-            args = self._pointer(builder, element, row), cgutils.int32_t(1), flags, constant(1, kind)
+            args = (
+                self._pointer(builder, element, row),
+                cgutils.int32_t(1),
+                flags,
+                constant(1, kind),
+            )
             value = call(builder, f"llvm.masked.load.v{WIDTH}{suffix}.p0", kind, *args)
             return getattr(builder, widen)(value, FLOATS) if widen else value
 

@@ -1,0 +1,179 @@
+"""What the families share: parameters kept as given, their checks, and broadcasting."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any, Self
+
+import torch
+from pyro.distributions import TorchDistribution
+from torch import Tensor
+
+from pyrocount.distributions.constraints import NUMBER, PROBABILITY, looks_wrong, require
+from pyrocount.numerics.bridge import evaluate_constant, result_type, working_dtype
+from pyrocount.numerics.count_quantiles import count_cdf, count_icdf
+from pyrocount.numerics.simd.launch import broadcast_shape
+
+Value = Tensor | float
+
+
+def as_value(x: Any) -> Value:
+    """A tensor as it is, a number as a float with all its digits, anything else as a tensor."""
+    if isinstance(x, (Tensor, float)):
+        return x if isinstance(x, Tensor) else float(x)
+    return float(x) if isinstance(x, (int, numbers.Real)) else torch.as_tensor(x)
+
+
+def one_of(name: str, value: Any, other_name: str, other: Any) -> dict[str, Any]:
+    """Whichever of a parameter's two forms was given."""
+    if (value is None) == (other is None):
+        raise ValueError(f"Give exactly one of {name} and {other_name}.")
+    return {name: value} if other is None else {other_name: other}
+
+
+class Family(TorchDistribution):
+    """A distribution that stores its parameters unbroadcast and never caches their other forms."""
+
+    arg_constraints: dict[str, Any]
+    _advice = ""
+
+    def __init__(self, given: dict[str, Any], validate_args: bool | None) -> None:
+        if validate_args is not None:
+            self._validate_args = validate_args
+        self._given: dict[str, Value] = {}
+        for name, value in given.items():
+            if value is None:
+                raise ValueError(f"{type(self).__name__} needs {name}.")
+            self._given[name] = as_value(value)
+        try:
+            self._batch_shape = broadcast_shape(list(self._given.values()))
+        except RuntimeError:
+            raise ValueError(f"The parameters' shapes do not broadcast: {self!r}.") from None
+        self._event_shape = torch.Size()
+        if self._validate_args:
+            domains = self.arg_constraints
+            for name, value in self._given.items():
+                require(name, value, domains[name])
+
+    def __repr__(self) -> str:
+        given = [
+            f"{name}: {tuple(x.shape) if isinstance(x, Tensor) and x.numel() != 1 else x}"
+            for name, x in self._given.items()
+        ]
+        return f"{type(self).__name__}({', '.join(given)})"
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> Self:
+        new = self.__new__(type(self)) if _instance is None else _instance
+        new.__dict__.update(self.__dict__)
+        new._batch_shape = torch.Size(batch_shape)
+        if torch.broadcast_shapes(self._batch_shape, batch_shape) != new._batch_shape:
+            raise ValueError(f"Cannot expand {tuple(self._batch_shape)} to {tuple(batch_shape)}.")
+        return new
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        dtype, device = result_type(list(self._given.values()))
+        with torch.no_grad():
+            draws = self._sample(self._extended_shape(sample_shape), working_dtype(device))
+        return self._narrow(draws, dtype)
+
+    def log_prob(self, value: Any) -> Tensor:
+        value = self._argument(value)
+        result = self._log_prob(value)
+        if self._validate_args and looks_wrong(result):
+            require(f"An outcome of {type(self).__name__}", value, self.support, self._advice)
+        return self._expanded(result)
+
+    def cdf(self, value: Any) -> Tensor:
+        """P(Y ≤ value), for any real value. It has no gradient, and asking for one raises."""
+        value = self._argument(value)
+        if self._validate_args:
+            require("The argument of cdf", value, NUMBER)
+        return self._expanded(self._cdf(value))
+
+    def icdf(self, value: Any) -> Tensor:
+        """The smallest y whose cdf reaches ``value``. It has no gradient, and asking for one raises."""
+        value = self._argument(value)
+        if self._validate_args:
+            require("The argument of icdf", value, PROBABILITY)
+        return self._expanded(self._icdf(value))
+
+    def _sample(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
+        raise NotImplementedError
+
+    def _narrow(self, draws: Tensor, dtype: torch.dtype) -> Tensor:
+        return draws.to(dtype)
+
+    def _log_prob(self, value: Value) -> Tensor:
+        raise NotImplementedError
+
+    def _cdf(self, value: Value) -> Tensor:
+        raise NotImplementedError
+
+    def _icdf(self, q: Value) -> Tensor:
+        raise NotImplementedError
+
+    def _argument(self, value: Any) -> Value:
+        value = as_value(value)
+        if isinstance(value, Tensor):
+            if self._batch_shape and value.shape != self._batch_shape:
+                sizes = zip(value.shape[::-1], self._batch_shape[::-1], strict=False)
+                if any([a != b and a != 1 and b != 1 for a, b in sizes]):
+                    raise ValueError(
+                        f"A value of shape {tuple(value.shape)} does not broadcast with the batch "
+                        f"shape {tuple(self._batch_shape)}."
+                    )
+        elif not any([isinstance(x, Tensor) for x in self._given.values()]):
+            return torch.tensor(value)
+        return value
+
+    def _expanded(self, result: Tensor) -> Tensor:
+        if not self._batch_shape or result.shape == self._batch_shape:
+            return result
+        return result.expand(torch.broadcast_shapes(result.shape, self._batch_shape))
+
+    def _form(self, name: str, other_name: str) -> tuple[Value, bool]:
+        """A parameter as given, and whether that is its second form."""
+        is_other = other_name in self._given
+        return self._given[other_name if is_other else name], is_other
+
+    def _tensor(self, name: str, dtype: torch.dtype | None = None) -> Tensor:
+        """A given parameter, unbroadcast, in ``dtype`` or that of the results."""
+        promoted, device = result_type(list(self._given.values()))
+        value = self._given[name]
+        if isinstance(value, Tensor):
+            return value.to(device, dtype or promoted)
+        return torch.scalar_tensor(value, dtype=dtype or promoted, device=device)
+
+    def _natural(self, name: str, dtype: torch.dtype | None = None) -> Tensor:
+        given = name in self._given
+        return self._tensor(name, dtype) if given else self._tensor(f"log_{name}", dtype).exp()
+
+    def _logarithm(self, name: str, dtype: torch.dtype | None = None) -> Tensor:
+        given = name in self._given
+        return self._tensor(name, dtype).log() if given else self._tensor(f"log_{name}", dtype)
+
+
+def count_quantile(q: Value, *parameters: Any) -> Tensor:
+    """The smallest count whose cdf, as rounded to the precision of q, reaches q."""
+    dtype, device = result_type([q, *parameters])
+    if isinstance(q, Tensor) and q.dtype != working_dtype(device):
+        # Whatever rounds up to q has reached it, so that icdf(cdf(k)) is k.
+        below = torch.nextafter(q.detach(), q.new_zeros(())) if q.is_floating_point() else q
+        wide = q.to(working_dtype(q.device))
+        q = torch.where(q < 1, (wide + below) / 2, wide)
+    return evaluate_constant(count_icdf, q, *parameters, dtype=dtype)
+
+
+class CountFamily(Family):
+    """A family on 0, 1, 2, … whose cdf is that of a zero-inflated NB2, or a special case of it."""
+
+    _advice = " For a rate, pass the count itself and put the exposure into the mean (exposure=)."
+
+    def _count_parameters(self) -> tuple:
+        raise NotImplementedError
+
+    def _cdf(self, value: Value) -> Tensor:
+        return evaluate_constant(count_cdf, value, *self._count_parameters())
+
+    def _icdf(self, q: Value) -> Tensor:
+        return count_quantile(q, *self._count_parameters())

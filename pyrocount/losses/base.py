@@ -1,0 +1,141 @@
+"""What the losses share: matching shapes, masks, weights, reductions and input checks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from pyrocount.distributions import constraints
+from pyrocount.distributions.base import Value, as_value
+from pyrocount.distributions.constraints import Interval, looks_wrong, require
+from pyrocount.numerics.bridge import evaluate
+from pyrocount.numerics.losses import loss_term, loss_weight
+
+_UNEXPOSED = Interval(0, 0, "[]", "0 where the exposure is 0")
+
+
+def is_log_link(link: str) -> bool:
+    if link not in ("log", "identity"):
+        raise ValueError(f'link must be "log" or "identity", but is {link!r}.')
+    return link == "log"
+
+
+def _squeezed(shape: torch.Size) -> torch.Size:
+    return shape[:-1] if shape and shape[-1] == 1 else shape
+
+
+def aligned(name: str, value: Any, shape: torch.Size, other: torch.Size) -> Value | None:
+    """``value`` laid over ``shape``, which holds the same elements as ``other``, the target's."""
+    if value is None or not isinstance(value := as_value(value), Tensor):
+        return value
+    if value.shape == shape:
+        return value
+    if _squeezed(value.shape) == _squeezed(shape) or value.shape == other:
+        return value.reshape(shape)
+    sizes = zip(value.shape[::-1], other[::-1], strict=False)
+    if value.ndim > len(other) or any([a != b and a != 1 for a, b in sizes]):
+        raise ValueError(
+            f"{name} has shape {tuple(value.shape)}, which does not fit {tuple(other)}."
+        )
+    return value.expand(other).reshape(shape) if value.ndim else value
+
+
+class Loss(nn.Module):
+    """A loss on a predicted mean or log mean. Subclasses name the formula and its parameters."""
+
+    _kind: str
+    _hint = "log_input=True"
+    _advice = ""
+
+    def __init__(
+        self, family: str, is_log: bool, scale: float, reduction: str, validate_args: bool
+    ) -> None:
+        super().__init__()
+        if reduction not in ("mean", "sum", "none"):
+            raise ValueError(f'reduction must be "mean", "sum" or "none", but is {reduction!r}.')
+        self._family, self._is_log, self._scale = family, bool(is_log), scale
+        self.reduction, self.validate_args = reduction, validate_args
+
+    def forward(
+        self,
+        y_pred: Tensor,
+        target: Tensor,
+        *,
+        mask: Tensor | None = None,
+        weights: Value | None = None,
+        offset: Value | None = None,
+        exposure: Value | None = None,
+    ) -> Tensor:
+        """The loss of ``y_pred`` for ``target``.
+
+        Args:
+            mask: True where an element counts. The others may hold anything, and get no gradient.
+            weights: Multiply each term; ``"mean"`` divides by the sum of the unmasked ones.
+            offset: Added to the log mean.
+            exposure: The number of units that the target is a total over.
+        """
+        mean, a, b = self._predictors(y_pred)
+        shape, wanted, y = mean.shape, target.shape, target
+        if shape != wanted:
+            if _squeezed(shape) != wanted and shape != _squeezed(wanted):
+                raise ValueError(
+                    f"y_pred of shape {tuple(y_pred.shape)} does not match the target's "
+                    f"{tuple(wanted)}."
+                )
+            y = target.reshape(shape)
+        rows: list[Any] = [mask, weights, offset, exposure]
+        if mask is not None or weights is not None or offset is not None or exposure is not None:
+            names = "mask", "weights", "offset", "exposure"
+            rows = [aligned(name, x, shape, wanted) for name, x in zip(names, rows, strict=True)]
+            if mask is not None and getattr(rows[0], "dtype", None) != torch.bool:
+                raise ValueError("mask must be a boolean tensor; for numbers, use weights=.")
+
+        scale, weighted = self._scale, mask is not None or weights is not None
+        if self.reduction == "mean" and not weighted:
+            scale = scale / max(y.numel(), 1)
+        formula = loss_term, self._kind, self._family, self._is_log, scale
+        result = evaluate(*formula, y, mean, a, b, *rows, total=self.reduction != "none")
+        if self.validate_args and looks_wrong(result):
+            self._check(y, mean, *rows)
+        if self.reduction == "none":
+            return result.reshape(wanted)
+        if self.reduction == "mean" and weighted:
+            weight = evaluate(loss_weight, mean.detach(), *rows[:2], total=True)
+            return result / weight.where(weight > 0, 1.0)
+        return result
+
+    def _predictors(self, y_pred: Tensor) -> tuple[Tensor, Value | None, Value | None]:
+        """The mean or log mean, and the parameters ``a`` and ``b`` of :func:`loss_term`."""
+        raise NotImplementedError
+
+    def _support(self) -> Any:
+        raise NotImplementedError
+
+    def _check(
+        self, y: Tensor, mean: Tensor, mask: Any, weights: Any, offset: Any, units: Any
+    ) -> None:
+        """Name the input behind a result that is not finite. A diverged prediction is let through."""
+        require("The target", y, self._support(), self._advice, mask)
+        if weights is not None:
+            require("weights", weights, constraints.NONNEGATIVE, mask=mask)
+        if offset is not None:
+            require("offset", offset, constraints.LOG_NONNEGATIVE, mask=mask)
+        counted = torch.ones_like(y, dtype=torch.bool) if mask is None else mask
+        if units is not None:
+            require("exposure", units, constraints.NONNEGATIVE, mask=mask)
+            require("The target", y, _UNEXPOSED, mask=counted & (units == 0))
+        if not self._is_log and self._family != "normal":
+            advice = f" If the model predicts the log mean, use {self._hint}."
+            require(
+                "The mean y_pred", mean, constraints.NONNEGATIVE, advice, counted & mean.isfinite()
+            )
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        def at_least_float32(x: Tensor) -> Tensor:
+            moved = fn(x)
+            return x.to(moved.device) if moved.is_floating_point() and moved.itemsize < 4 else moved
+
+        return super()._apply(at_least_float32, recurse)

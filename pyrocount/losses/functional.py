@@ -1,0 +1,96 @@
+"""Unit deviances, elementwise, scaled as in R and scikit-learn."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyrocount.distributions import constraints
+from pyrocount.distributions.base import Value, as_value
+from pyrocount.distributions.constraints import looks_wrong, require
+from pyrocount.distributions.tweedie import member
+from pyrocount.numerics.bridge import evaluate
+from pyrocount.numerics.losses import deviance
+from pyrocount.numerics.simd.launch import broadcast_shape
+
+
+class _DeviancePower:
+    description = "finite, and at most 0 or at least 1 (there is no Tweedie distribution between)"
+
+    def check(self, power: Any) -> Any:
+        return ((power <= 0) | (power >= 1)) & (abs(power) < math.inf)
+
+
+DEVIANCE_POWER = _DeviancePower()
+
+
+def _deviance(y: Any, family: str, mean: Any, shape: Value | None) -> tuple[Tensor, Value, Value]:
+    y, mean = as_value(y), as_value(mean)
+    try:
+        broadcast_shape([y, mean, shape])
+    except RuntimeError:
+        shapes = [tuple(x.shape) for x in (y, mean, shape) if isinstance(x, Tensor)]
+        raise ValueError(f"The arguments' shapes do not broadcast: {shapes}.") from None
+    if not any([isinstance(x, Tensor) for x in (y, mean, shape)]):
+        y = torch.tensor(y)
+    return evaluate(deviance, y, family, mean, False, shape), y, mean
+
+
+def tweedie_deviance(y: Value, mean: Value, power: Value, *, validate_args: bool = True) -> Tensor:
+    r"""The unit deviance for variance μᵖ, for any p ≤ 0 or p ≥ 1, smooth through p = 1 and 2.
+
+    .. math:: d = 2 \int_\mu^y \frac{y - t}{t^p} \, dt
+
+    Args:
+        y: Non-negative for 1 ≤ p < 2, positive for p ≥ 2, any number for p ≤ 0.
+        mean: μ ≥ 0; positive for p < 0, and any number where p is the Python number 0.
+        power: p.
+
+    Example:
+        >>> tweedie_deviance(torch.tensor(1e-3), torch.tensor(2e-3), 3)
+        tensor(250.0000)
+    """
+    family, power = member(power), as_value(power)
+    result, y, mean = _deviance(y, family, mean, power)
+    if validate_args and looks_wrong(result):
+        require("power", power, DEVIANCE_POWER)
+        p = torch.as_tensor(power, device=result.device)
+        y, mean = torch.as_tensor(y, device=p.device), torch.as_tensor(mean, device=p.device)
+        require("y", y, constraints.REAL)
+        require("For a power of 2 or more, y", y, constraints.POSITIVE, mask=p >= 2)
+        require("For a power of 1 or more, y", y, constraints.NONNEGATIVE, mask=p >= 1)
+        require("mean", mean, constraints.REAL if family == "normal" else constraints.NONNEGATIVE)
+        if family != "normal":
+            require("For a power of 0 or less, mean", mean, constraints.POSITIVE, mask=p <= 0)
+    return result
+
+
+def poisson_deviance(y: Value, mean: Value, *, validate_args: bool = True) -> Tensor:
+    """The unit deviance 2 (y log(y/μ) − y + μ), for y ≥ 0 and μ ≥ 0.
+
+    Example:
+        >>> poisson_deviance(torch.tensor([0, 3]), torch.tensor([1.5, 3.0]))
+        tensor([3., 0.])
+    """
+    return tweedie_deviance(y, mean, 1.0, validate_args=validate_args)
+
+
+def nb2_deviance(
+    y: Value, mean: Value, concentration: Value, *, validate_args: bool = True
+) -> Tensor:
+    """The unit deviance 2 (y log(y/μ) − (y + r) log((y + r)/(μ + r))), for y ≥ 0 and μ ≥ 0.
+
+    Example:
+        >>> nb2_deviance(torch.tensor(0), torch.tensor(1.5), float("inf"))
+        tensor(3.)
+    """
+    concentration = as_value(concentration)
+    result, y, mean = _deviance(y, "nb2", mean, concentration)
+    if validate_args and looks_wrong(result):
+        require("y", y, constraints.NONNEGATIVE)
+        require("mean", mean, constraints.NONNEGATIVE)
+        require("concentration", concentration, constraints.CONCENTRATION)
+    return result

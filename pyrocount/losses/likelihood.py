@@ -1,0 +1,236 @@
+"""Full negative log-likelihoods, which can learn a shape parameter and give a distribution."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pyrocount.distributions import NegativeBinomial2, Tweedie, ZeroInflatedPoisson, constraints
+from pyrocount.distributions.base import CountFamily, Value
+from pyrocount.distributions.constraints import Interval, require
+from pyrocount.distributions.tweedie import member
+from pyrocount.losses.base import Loss, aligned, is_log_link
+from pyrocount.losses.deviance import COMPOUND_POWER
+from pyrocount.numerics.bridge import is_eager
+from pyrocount.numerics.losses import scaled_dispersion, scaled_mean
+
+
+def _parameter(value: float) -> nn.Parameter:
+    dtype = torch.promote_types(torch.get_default_dtype(), torch.float32)
+    return nn.Parameter(torch.tensor(value, dtype=dtype))
+
+
+class _LikelihoodLoss(Loss):
+    _kind = "nll"
+
+    def _location(self, name: str, mean: Tensor, offset: Any, exposure: Any) -> tuple[dict, Any]:
+        """The distribution's argument for its mean, and the exposure laid over the predictions."""
+        mean = mean.to(torch.promote_types(mean.dtype, torch.float32))
+        shifts = []
+        for label, value, domain in [
+            ("offset", offset, constraints.LOG_NONNEGATIVE),
+            ("exposure", exposure, constraints.NONNEGATIVE),
+        ]:
+            if (value := aligned(label, value, mean.shape, mean.shape)) is not None:
+                value = torch.as_tensor(value, dtype=mean.dtype, device=mean.device)
+                if self.validate_args:
+                    require(label, value, domain)
+            shifts.append(value)
+        mean = scaled_mean(mean, self._is_log, *shifts)
+        arguments = {f"log_{name}" if self._is_log else name: mean}
+        return {**arguments, "validate_args": self.validate_args}, shifts[1]
+
+
+class _CountLoss(_LikelihoodLoss):
+    _advice = CountFamily._advice
+
+    def _support(self) -> Any:
+        return constraints.COUNT
+
+
+class NegativeBinomialNLLLoss(_CountLoss):
+    """The negative log-likelihood of :class:`NegativeBinomial2`, with variance μ + μ²/θ.
+
+    Args:
+        theta: The concentration θ, or where it starts if learned.
+        learn_theta: Whether θ is among the module's parameters.
+        min_theta: The floor of a learned θ = min_theta + exp(parameter).
+        log_input: Whether ``y_pred`` is log μ rather than μ.
+
+    Example:
+        >>> loss = NegativeBinomialNLLLoss(theta=2.0)
+        >>> loss.distribution(torch.tensor([1.0, 10.0])).icdf(0.9)
+        tensor([ 3., 20.])
+    """
+
+    def __init__(
+        self,
+        theta: float = 1.0,
+        learn_theta: bool = False,
+        min_theta: float = 1e-6,
+        log_input: bool = False,
+        reduction: str = "mean",
+        validate_args: bool = True,
+    ) -> None:
+        super().__init__("nb2", log_input, 1.0, reduction, validate_args)
+        self._theta, self.min_theta, self.learn_theta = float(theta), float(min_theta), learn_theta
+        require("theta", self._theta, constraints.CONCENTRATION)
+        require("min_theta", self.min_theta, constraints.NONNEGATIVE)
+        if learn_theta:
+            above = Interval(min_theta, math.inf, "()", f"finite and above min_theta, {min_theta}")
+            require("A learned theta", self._theta, above)
+            self.raw_theta = _parameter(math.log(theta - min_theta))
+
+    @property
+    def theta(self) -> Tensor:
+        return torch.as_tensor(self._concentration())
+
+    def distribution(
+        self, y_pred: Tensor, offset: Value | None = None, exposure: Value | None = None
+    ) -> NegativeBinomial2:
+        """The predicted distribution of the target."""
+        location, _ = self._location("mean", y_pred, offset, exposure)
+        return NegativeBinomial2(concentration=self._concentration(), **location)
+
+    def _concentration(self) -> Value:
+        return self.min_theta + self.raw_theta.exp() if self.learn_theta else self._theta
+
+    def _predictors(self, y_pred: Tensor) -> tuple[Tensor, Value, None]:
+        return y_pred, self._concentration(), None
+
+
+class ZeroInflatedPoissonNLLLoss(_CountLoss):
+    """The negative log-likelihood of :class:`ZeroInflatedPoisson`.
+
+    The first half of the last dimension of ``y_pred`` holds log λ, and the second logit π.
+
+    Args:
+        log_input: Whether the first half is log λ rather than λ.
+
+    Example:
+        >>> ZeroInflatedPoissonNLLLoss()(torch.zeros(1, 2), torch.tensor([1]))
+        tensor(1.6931)
+    """
+
+    def __init__(
+        self, log_input: bool = True, reduction: str = "mean", validate_args: bool = True
+    ) -> None:
+        super().__init__("zip", log_input, 1.0, reduction, validate_args)
+
+    def distribution(
+        self, y_pred: Tensor, offset: Value | None = None, exposure: Value | None = None
+    ) -> ZeroInflatedPoisson:
+        """The predicted distribution of the target."""
+        rate, logits, _ = self._predictors(y_pred)
+        location, _ = self._location("rate", rate, offset, exposure)
+        return ZeroInflatedPoisson(gate_logits=logits, **location)
+
+    def _predictors(self, y_pred: Tensor) -> tuple[Tensor, Tensor, None]:
+        if not y_pred.ndim or y_pred.shape[-1] % 2:
+            raise ValueError(
+                "y_pred needs an even last dimension, the rates and then the gate logits, but has "
+                f"shape {tuple(y_pred.shape)}."
+            )
+        rate, logits = y_pred.chunk(2, -1)
+        return rate, logits, None
+
+
+class TweedieNLLLoss(_LikelihoodLoss):
+    """The negative log-likelihood of :class:`Tweedie`. Unlike a deviance, it can learn p and φ.
+
+    Args:
+        p: The power: in (1, 2), or if fixed also 0, 1, 2 or 3.
+        dispersion: φ > 0.
+        learn_p: Whether p is among the module's parameters, starting from ``p``.
+        learn_dispersion: The same for φ.
+        p_bounds: The open interval that a learned p stays in.
+        link: ``"log"`` if ``y_pred`` is log μ, ``"identity"`` if it is μ.
+
+    Example:
+        >>> TweedieNLLLoss(1.5, dispersion=4.0)(torch.zeros(1), torch.ones(1))
+        tensor(2.2638)
+    """
+
+    _hint = 'link="log"'
+
+    def __init__(
+        self,
+        p: float = 1.5,
+        dispersion: float = 1.0,
+        learn_p: bool = False,
+        learn_dispersion: bool = False,
+        p_bounds: tuple[float, float] = (1.01, 1.99),
+        link: str = "log",
+        reduction: str = "mean",
+        validate_args: bool = True,
+    ) -> None:
+        super().__init__(member(float(p)), is_log_link(link), 1.0, reduction, validate_args)
+        self._p, self._dispersion, self.p_bounds = float(p), float(dispersion), p_bounds
+        self.learn_p, self.learn_dispersion = learn_p, learn_dispersion
+        self._may_be_counts = learn_p and validate_args
+        require("dispersion", self._dispersion, constraints.POSITIVE)
+        if learn_p:
+            lower, upper = p_bounds
+            for bound in p_bounds:
+                require("Each of p_bounds", bound, COMPOUND_POWER)
+            require("A learned p", p, Interval(lower, upper, "()", f"inside p_bounds, {p_bounds}"))
+            self.raw_p = _parameter(math.log((p - lower) / (upper - p)))
+        elif self._family == "tweedie":
+            require("p", self._p, constraints.POWER)
+        if learn_dispersion:
+            if self._family == "poisson":
+                raise ValueError(
+                    "With p = 1 the dispersion sets the support, and cannot be learned."
+                )
+            self.log_dispersion = _parameter(math.log(dispersion))
+
+    @property
+    def p(self) -> Tensor:
+        return torch.as_tensor(self._shape()[0])
+
+    @property
+    def dispersion(self) -> Tensor:
+        return torch.as_tensor(self._shape()[1])
+
+    def distribution(
+        self, y_pred: Tensor, offset: Value | None = None, exposure: Value | None = None
+    ) -> Tweedie:
+        """The predicted distribution of the target."""
+        (p, phi), (location, units) = (
+            self._shape(),
+            self._location("mean", y_pred, offset, exposure),
+        )
+        units = None if units is None else units.where(units > 0, 1.0)  # the mean is 0 there
+        return Tweedie(dispersion=scaled_dispersion(phi, p, units), power=p, **location)
+
+    def forward(self, y_pred: Tensor, target: Tensor, **rows: Any) -> Tensor:
+        result = super().forward(y_pred, target, **rows)
+        if self._may_be_counts and is_eager() and not torch._C._are_functorch_transforms_active():
+            self._look_for_counts(target, aligned("mask", rows.get("mask"), *[target.shape] * 2))
+        return result
+
+    def _look_for_counts(self, target: Tensor, mask: Any) -> None:
+        """Judge by the first batch that has a positive target."""
+        positives = target[target > 0 if mask is None else (target > 0) & mask]
+        self._may_be_counts = not len(positives)
+        if len(positives) and (positives.float() % 1 == 0).all():
+            warnings.warn(
+                "All targets are integers, so a learned p will run to its lower bound, where the "
+                "density piles up on them. For counts use NegativeBinomialNLLLoss (NB2), or fix p.",
+                stacklevel=5,
+            )
+
+    def _shape(self) -> tuple[Value, Value]:
+        lower, upper = self.p_bounds
+        p = lower + (upper - lower) * self.raw_p.sigmoid() if self.learn_p else self._p
+        return p, self.log_dispersion.exp() if self.learn_dispersion else self._dispersion
+
+    def _predictors(self, y_pred: Tensor) -> tuple[Tensor, Value, Value]:
+        return y_pred, *self._shape()
+
+    def _support(self) -> Any:
+        return Tweedie(1.0, self._dispersion, self._p).support

@@ -1,0 +1,169 @@
+"""The cdf and quantiles of the continuous Tweedie families.
+
+All work in units of the mean: v = y/μ has mean 1 and dispersion ξ = φμ^(p−2). A ``_*_tails``
+function returns the mass in (0, v] and the mass above v.
+"""
+
+from __future__ import annotations
+
+import math
+
+from pyrocount.numerics.count_quantiles import rough_normal_quantile
+from pyrocount.numerics.counts import poisson_half_deviance, poisson_saturated
+from pyrocount.numerics.ops import (
+    Real,
+    cases,
+    exp,
+    expm1,
+    floor,
+    formula,
+    iterate,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
+from pyrocount.numerics.special import is_positive, logarithm, natural
+from pyrocount.numerics.tails import count_tails, normal_tail, scaled_normal_tail
+from pyrocount.numerics.tweedie import is_compound, member_log_prob
+
+_NODES = 128
+_FEW = 48.0  # a Poisson count with a mean up to this stays below _NODES
+
+
+def _gamma_tails(v: Real, xi: Real, p: Real) -> tuple[Real, Real]:
+    return count_tails(1 / xi, v / xi)[::-1]
+
+
+def _inverse_gaussian_tails(v: Real, xi: Real, p: Real) -> tuple[Real, Real]:
+    scale = 1 / sqrt(xi * v)
+    z = (v - 1) * scale
+    near, far = normal_tail(z), exp(-0.5 * z * z) * scaled_normal_tail((v + 1) * scale)
+    tail = where(z < 0, near + far, maximum(near - far, 0.0))
+    return where(z < 0, (tail, 1 - tail), (1 - tail, tail))
+
+
+def _compound_tails(v: Real, xi: Real, p: Real) -> tuple[Real, Real]:
+    """A Poisson mixture, with mean count λ, of gamma distributions of shape jα at x."""
+
+    def mixture(v: Real, xi: Real, p: Real) -> Real:
+        rate, alpha, x = 1 / (xi * (2 - p)), (2 - p) / (p - 1), v / (xi * (p - 1))
+        return cases((rate <= _FEW) | (alpha <= 1), _over_counts, _by_parts, v, rate, alpha, x)
+
+    rate = 1 / (xi * (2 - p))
+    tail = cases((xi < 1e-7) & (rate * (p - 1) > 4), _nearly_normal, mixture, v, xi, p)
+    rest = maximum(-expm1(-rate) - tail, 0.0)
+    return where(v > 1, (rest, tail), (tail, rest))
+
+
+def _over_counts(v: Real, rate: Real, alpha: Real, x: Real) -> Real:
+    """The outer tail as Σⱼ P(N = j) P(gamma j lies in it), every h-th term if the weights are wide."""
+    stride = where(rate > _FEW, floor(0.42 * sqrt(rate)), 1.0)
+    first = maximum(floor(rate - 9 * sqrt(rate)), 1.0)
+
+    def step(k: Real, state: tuple, v: Real) -> tuple:
+        j = first + k * stride
+        weight = stride * exp(poisson_saturated(j) - poisson_half_deviance(j, rate, False))
+        above, below = count_tails(j * alpha, x)
+        total = state[0] + weight * where(v > 1, above, below)
+        return (total,), (j < rate) | (weight * where(v > 1, 1.0, below) > 1e-16 * total + 1e-40)
+
+    return iterate(step, _NODES, (0.0,), v)[0]
+
+
+def _by_parts(v: Real, rate: Real, alpha: Real, x: Real) -> Real:
+    """The same for α > 1, where the gamma factor is a step too sharp for that stride.
+
+    Summed by parts, the step's differences are the weights, and the Poisson tail is smooth on them.
+    """
+    stride = where(x > _FEW, maximum(floor(0.42 * sqrt(x) / alpha), 1.0), 1.0)
+    first = maximum(floor((x - 9 * sqrt(x)) / alpha - 1), 0.0)
+
+    def step(k: Real, state: tuple, v: Real) -> tuple:
+        j = first + k * stride
+        above, below = where(j > 0, count_tails(maximum(j, 1.0) * alpha, x), (0.0, 1.0))
+        next_above, next_below = count_tails((j + 1) * alpha, x)
+        weight = stride * where(j * alpha < x, next_above - above, below - next_below)
+        at_most, more = count_tails(j + 1, rate)
+        return (state[0] + weight * where(v > 1, more, at_most),), next_below > 1e-18
+
+    return iterate(step, _NODES, (0.0,), v)[0]
+
+
+def _nearly_normal(v: Real, xi: Real, p: Real) -> Real:
+    """The gamma distribution with the same three moments, off by under ξ/100.
+
+    For tiny ξ that is less than the mixture loses to rounding in jα.
+    """
+    shape = 4 / (p * p * xi)
+    above, below = count_tails(shape, shape * maximum(1 + 0.5 * p * (v - 1), 0.0))
+    return where(v > 1, above, below)
+
+
+_TAILS = {
+    "tweedie": _compound_tails,
+    "gamma": _gamma_tails,
+    "inverse_gaussian": _inverse_gaussian_tails,
+}
+
+
+def _standardised(member: str, mean: Real, is_log: bool, phi: Real, p: Real) -> tuple:
+    """Whether the parameters are valid, ξ and the mass at zero."""
+    xi = phi * exp((p - 2) * logarithm(mean, is_log))
+    if member == "tweedie":
+        return is_compound(mean, is_log, phi, p), xi, exp(-1 / (xi * (2 - p)))
+    return is_positive(mean, is_log) & is_positive(phi), xi, 0 * p
+
+
+@formula
+def tweedie_cdf(y: Real, member: str, mean: Real, is_log: bool, phi: Real, p: Real) -> Real:
+    valid, xi, atom = _standardised(member, mean, is_log, phi, p)
+
+    def cdf(v: Real, xi: Real, p: Real, atom: Real) -> Real:
+        below, above = _TAILS[member](v, xi, p)
+        return where(above < 0.5, 1 - above, atom + below)
+
+    v = y / natural(mean, is_log)
+    ends = where(valid & (y == y), where(y < 0, 0.0, where(v > 0, 1.0, atom)), math.nan)
+    return cases(valid & is_positive(v), cdf, ends, v, xi, p, atom)
+
+
+@formula
+def tweedie_icdf(q: Real, member: str, mean: Real, is_log: bool, phi: Real, p: Real) -> Real:
+    """Newton's method for the log of the smaller tail in t = log v, kept within a bracket."""
+
+    def search(q: Real, xi: Real, p: Real, atom: Real) -> Real:
+        upper, positive = 1 - q < q - atom, 1 - atom
+        target, sign = where(upper, (1 - q, -1.0), (q - atom, 1.0))
+        variance = log1p(maximum(xi * positive - atom, 1e-30))  # of a matching lognormal's log
+        width = minimum(sqrt(variance), 1.0)
+        z = rough_normal_quantile((q - atom) / positive, (1 - q) / positive)
+        guess = z * sqrt(variance) - 0.5 * variance - log(positive)
+
+        def step(_: Real, state: tuple, q: Real) -> tuple:
+            t, low, high, last, reach = state
+            v = exp(t)
+            tail = where(upper, *_TAILS[member](v, xi, p)[::-1])
+            miss = sign * log(tail / target)
+            low, high = where(miss < 0, (t, high), (low, t))
+            density = exp(member_log_prob(v, member, 0 * p + 1, False, xi, p))
+            newton = -miss * tail / (v * density)
+            bracketed = high - low < math.inf
+            trusted = abs(newton) <= where(bracketed, 0.5 * last, reach)
+            trusted = trusted & (t + newton >= low) & (t + newton <= high)
+            fallback = where(bracketed, 0.5 * (low + high) - t, where(miss < 0, reach, -reach))
+            move = where(trusted, newton, fallback)
+            more = abs(move) > where(trusted, 1e-9, 1e-15) * width + 2e-16 * abs(t)
+            last = where(bracketed & trusted, abs(move), 2 * (high - low))
+            return (t + move, low, high, last, 2 * reach), more
+
+        start = guess, -math.inf, math.inf, math.inf, 2 * width
+        return iterate(step, 100, start, q)[0]
+
+    valid, xi, atom = _standardised(member, mean, is_log, phi, p)
+    valid = valid & (q >= 0) & (q <= 1)
+    ends = where(valid, where(q <= atom, -math.inf, math.inf), math.nan)
+    t = cases(valid & (q > atom) & (q < 1), search, ends, q, xi, p, atom)
+    return exp(t + mean) if is_log else exp(t) * mean
