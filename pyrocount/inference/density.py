@@ -54,8 +54,12 @@ class Density:
         self.thread_safe: bool = all(inner.thread_safe for inner in calls)
 
     @classmethod
-    def compiled(cls, function: Callable, state: tuple, size: int, *calls: Density) -> Density:
-        """From a numba function of the five addresses, which reads ``state`` with :func:`unpack`."""
+    def compiled(
+        cls, function: Callable, kind: Any, state: tuple, size: int, *calls: Density
+    ) -> Density:
+        """From a numba function of the five integers, which reads ``unpack(data, kind)``."""
+        if numba.typeof(state) != kind:  # it would read the wrong memory
+            raise TypeError(f"{function.__name__} needs {kind}, not {numba.typeof(state)}.")
         buffer = np.zeros(_byte_size(state), np.uint8)
         _pack(buffer, state)
         return cls(size, c_function(function).address, buffer.ctypes.data, (buffer, state), calls)

@@ -103,7 +103,7 @@ class Gaussian(NamedTuple):
 
     def whiten(self, density: Density) -> Density:
         """The density as a function of z, less the constant log Jacobian."""
-        return Density.compiled(_whitened, (self, density.handle), density.size, density)
+        return Density.compiled(_whitened, _WHITENED, (self, density.handle), density.size, density)
 
 
 def _magnitudes(curvature: np.ndarray) -> np.ndarray:

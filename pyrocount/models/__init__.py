@@ -2,6 +2,16 @@
 
 from pyrocount.models.outcome import Outcome, linear_predictor, outcome
 from pyrocount.models.rows import Rows
+from pyrocount.models.shrinkage import ElasticNetPrior, HorseshoePrior
 from pyrocount.models.spec import ModelSpec, Names
 
-__all__ = ["ModelSpec", "Names", "Outcome", "Rows", "linear_predictor", "outcome"]
+__all__ = [
+    "ElasticNetPrior",
+    "HorseshoePrior",
+    "ModelSpec",
+    "Names",
+    "Outcome",
+    "Rows",
+    "linear_predictor",
+    "outcome",
+]

@@ -1,0 +1,227 @@
+"""Bayesian generalised linear models for counts and amounts."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+
+from pyrocount.design import Frame, is_frame
+from pyrocount.inference import trust
+from pyrocount.inference.draws import check_whole
+from pyrocount.models import fitting
+from pyrocount.models.priors import choose_prior
+from pyrocount.models.spec import learn_spec
+from pyrocount.models.statistics import summarise
+from pyrocount.models.template import glm_model
+from pyrocount.results import Fit, load_fit
+
+_SMALL_COUNT = 30
+
+
+class GLM:
+    """A Bayesian GLM with the log link, which is also an ordinary Pyro model.
+
+    Args:
+        formula: Such as ``"claims ~ age + area + (1|region)"``.
+        data: A pandas or polars frame.
+        family: ``"poisson"``, ``"nb2"``, ``"zip"``, ``"zinb"``, ``"tweedie"``, ``"gamma"`` or
+            ``"inverse_gaussian"``.
+        offset: Added to the log mean. This and the next two are a column name or an array.
+        exposure: The outcome is a total over this many units.
+        weights: For counts they multiply the log likelihood; otherwise they divide the dispersion.
+        dispersion, concentration, gate: None learns one value, a number fixes it, and a formula
+            such as ``"~ area"`` models its logarithm, or the gate's logit.
+        power: A number fixes the Tweedie power.
+        reference: Base levels, such as ``{"area": "C"}``.
+        priors: Pyro distributions in the user's units, by the name of a posterior variable.
+            ``"coef"`` also takes an ``ElasticNetPrior`` or a ``HorseshoePrior``.
+
+    Example:
+        >>> data = {"claims": [0, 2, 1, 5], "area": list("AABB"), "years": [0.5, 1, 1, 2]}
+        >>> GLM("claims ~ area", data, family="nb2", exposure="years")
+        GLM: claims ~ area
+          family: nb2, log link
+          rows: 4
+          exposure: years
+        Priors:
+          concentration ~ InverseGamma(0.5, 0.1)
+          intercept ~ Normal(0.575, 5), at the mean of the columns
+          coef[area[B]] ~ Normal(0, 2.5)
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        family: str = "poisson",
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        weights: Any = None,
+        dispersion: float | str | None = None,
+        concentration: float | str | None = None,
+        gate: float | str | None = None,
+        power: float | None = None,
+        reference: Mapping[str, Any] | None = None,
+        priors: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(formula, str):
+            raise TypeError(
+                f'formula must be text such as "y ~ x", not {type(formula).__name__}. '
+                "For arrays use GLM.from_arrays(X, y)."
+            )
+        inputs = {"offset": offset, "exposure": exposure, "weights": weights}
+        parameters = dict(
+            dispersion=dispersion, concentration=concentration, gate=gate, power=power
+        )
+        self._build(formula, data, None, family, parameters, inputs, reference, priors)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        X: Any,
+        y: Any,
+        family: str = "poisson",
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        weights: Any = None,
+        dispersion: float | str | None = None,
+        concentration: float | str | None = None,
+        gate: float | str | None = None,
+        power: float | None = None,
+        reference: Mapping[str, Any] | None = None,
+        priors: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """The model of ``y`` on an intercept and the columns of ``X``.
+
+        ``X`` is a NumPy, torch or SciPy sparse array, whose columns are called x0, x1, …; or a
+        frame, whose columns keep their names and can be used in the parameters' formulas.
+        """
+        if y is None or isinstance(y, str) or np.isscalar(y):
+            raise TypeError(f"y must be an array with one outcome per row, not {y!r}.")
+        model = cls.__new__(cls)
+        inputs = {"offset": offset, "exposure": exposure, "weights": weights}
+        parameters = dict(
+            dispersion=dispersion, concentration=concentration, gate=gate, power=power
+        )
+        model._build(None, X, y, family, parameters, inputs, reference, priors)
+        return model
+
+    def _build(
+        self,
+        formula: str | None,
+        data: Any,
+        y: Any,
+        family: str,
+        parameters: dict[str, Any],
+        inputs: dict[str, Any],
+        reference: Mapping[str, Any] | None,
+        priors: Mapping[str, Any] | None,
+    ) -> None:
+        self.spec, self.rows = learn_spec(formula, data, y, family, parameters, inputs, reference)
+        self.statistics = summarise(self.spec, self.rows)
+        self.prior = choose_prior(self.spec, self.statistics, priors)
+        self._data = Frame(data).select(self.spec.columns) if is_frame(data) else None
+        notes = [note for columns in self.statistics.columns.values() for note in columns.notes]
+        if "power" in self.spec.constants and self.statistics.all_integer:
+            outcome = np.asarray(self.rows.y)
+            if np.median(outcome[outcome > 0]) <= _SMALL_COUNT:
+                notes.append(fitting.INTEGER_OUTCOME)
+        for note in dict.fromkeys(notes):
+            warnings.warn(note, stacklevel=3)
+
+    def __call__(
+        self,
+        data: Any = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        weights: Any = None,
+        group_effects: str = "fitted",
+        batch_size: int | None = None,
+        observe: bool = True,
+    ) -> Tensor:
+        """The Pyro model. With no arguments it observes the training data, at the site ``y``.
+
+        Args:
+            data: New rows, whose outcome is sampled and never observed.
+            offset, exposure, weights: For the new rows; by default the training columns' names.
+            group_effects: ``"fitted"``, or ``"zero"`` to leave the groups out for the new rows.
+            batch_size: Subsample this many rows, for SVI.
+            observe: False samples the outcome of the training rows too.
+        """
+        if batch_size is not None:
+            check_whole("batch_size", batch_size, 1)
+        if group_effects not in ("fitted", "zero"):
+            raise ValueError(
+                f'The Pyro model takes group_effects="fitted" or "zero", not {group_effects!r}. '
+                "For new groups use fit.predict or fit.draws."
+            )
+        inputs = {"offset": offset, "exposure": exposure, "weights": weights}
+        if data is not None:
+            rows = self.spec.rows(data, group_effects=group_effects, y=None, **inputs)
+        elif group_effects != "fitted" or any(value is not None for value in inputs.values()):
+            raise ValueError(
+                "offset, exposure, weights and group_effects are for new rows: pass data too."
+            )
+        else:
+            rows = self.rows if observe else dataclasses.replace(self.rows, y=None)
+        return glm_model(self.spec, self.prior, rows, batch_size)
+
+    def fit(
+        self,
+        method: str = "nuts",
+        *,
+        chains: int = 4,
+        draws: int = 1000,
+        warmup: int | None = None,
+        target_accept: float | None = None,
+        batch_size: int | None = None,
+        device: Any = None,
+        seed: int = 0,
+        progress: bool = True,
+    ) -> Fit:
+        """Draw from the posterior. A fit that cannot be trusted gives a ``ConvergenceWarning``.
+
+        Args:
+            method: ``"nuts"``; or ``"svi"`` or ``"laplace"``, which are Gaussian approximations.
+            chains, draws: Every method returns ``chains`` × ``draws`` draws.
+            warmup: NUTS: tuning steps of each chain; by default 150, or 300 with groups.
+            target_accept: NUTS: by default 0.8, raised for another run if any draw diverges.
+            batch_size: SVI: the rows in each step; by default all.
+            device: SVI and Laplace: where torch evaluates the rows, such as ``"cuda"``.
+        """
+        settings = fitting.Settings(
+            method, chains, draws, warmup, target_accept, batch_size, device, seed, progress
+        )
+        idata, problems = fitting.fit(self.spec, self.rows, self.prior, self.statistics, settings)
+        trust.warn(problems)
+        return Fit(self.spec, self.rows, idata, data=self._data, problems=problems)
+
+    def __repr__(self) -> str:
+        spec, mean = self.spec, self.spec.predictors["mean"]
+        facts: dict[str, Any] = {"family": f"{spec.family.name}, log link"}
+        facts["rows"] = f"{len(self.rows):,}"
+        facts |= {role: column or "an array" for role, column in spec.inputs.items()}
+        facts |= {name: f"fixed at {value:g}" for name, value in spec.fixed.items()}
+        facts |= {name: d.formula for name, d in spec.predictors.items() if d is not mean}
+        return "\n".join(
+            [
+                f"GLM: {mean.formula or f'y ~ {mean.n_columns:,} columns'}",
+                *(f"  {name}: {value}" for name, value in facts.items()),
+                "Priors:",
+                *(f"  {line}" for line in self.prior.describe(spec.coords, spec.dims)),
+            ]
+        )
+
+
+def load(path: str | os.PathLike) -> Fit:
+    """Open a fit that ``fit.save`` wrote."""
+    return load_fit(path)

@@ -1,0 +1,187 @@
+"""The three ways from a GLM to posterior draws."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from threadpoolctl import ThreadpoolController
+
+from pyrocount.inference import trust
+from pyrocount.inference.draws import Draws, check_settings, check_whole
+from pyrocount.inference.gaussian import Gaussian
+from pyrocount.inference.importance import importance_sample
+from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets
+from pyrocount.inference.nuts import TARGETS, nuts
+from pyrocount.inference.svi import svi
+from pyrocount.models.laplace import Laplace
+from pyrocount.models.likelihood import Likelihood
+from pyrocount.models.parameters import Prior
+from pyrocount.models.posterior import Posterior
+from pyrocount.models.rows import Rows
+from pyrocount.models.spec import ModelSpec
+from pyrocount.models.statistics import Statistics
+from pyrocount.models.torch_likelihood import TorchLikelihood
+
+METHODS = ("nuts", "svi", "laplace")
+
+DENSE_LIMITS = {"nuts": 1000, "svi": 4000, "laplace": 4000}
+"""How many parameters, beside the largest factor or group, may have a dense covariance."""
+
+CHECKED_ROWS = 4e8
+"""Rows × evaluations that importance sampling may spend."""
+
+MOST_NUMBERS = 2**29
+"""Draws × parameters that a fit may hold: 4 GiB."""
+
+INTEGER_OUTCOME = (
+    "The outcome holds only whole numbers, so a learned Tweedie power runs to 1. For counts use "
+    'family="nb2" (NB2); otherwise fix power=, or use the unrounded amounts.'
+)
+
+_ONLY_FOR = {
+    "warmup": ("nuts",),
+    "target_accept": ("nuts",),
+    "batch_size": ("svi",),
+    "device": ("svi", "laplace"),
+}
+_BLAS = ThreadpoolController().select(user_api="blas")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of ``GLM.fit``, checked."""
+
+    method: str
+    chains: int
+    draws: int
+    warmup: int | None
+    target_accept: float | None
+    batch_size: int | None
+    device: Any
+    seed: int
+    progress: bool
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise ValueError(f"method must be one of {METHODS}, not {self.method!r}.")
+        check_settings(self.chains, self.draws, self.warmup, self.target_accept, self.seed)
+        if self.batch_size is not None:
+            check_whole("batch_size", self.batch_size, 1)
+        if self.device is not None:
+            try:
+                on_cpu = torch.zeros((), dtype=torch.float64, device=self.device).is_cpu
+            except (RuntimeError, AssertionError, TypeError) as error:
+                raise ValueError(f"device={self.device!r} cannot be used: {error}") from error
+            object.__setattr__(self, "device", None if on_cpu else torch.device(self.device))
+        for name, methods in _ONLY_FOR.items():
+            if getattr(self, name) is not None and self.method not in methods:
+                raise ValueError(
+                    f"{name}={getattr(self, name)!r} has no meaning for method={self.method!r}. "
+                    f"Leave it out, or use method={' or '.join(map(repr, methods))}."
+                )
+
+
+def build_posterior(
+    spec: ModelSpec, rows: Rows, prior: Prior, statistics: Statistics, device: Any = None
+) -> Posterior:
+    centers = {name: columns.center for name, columns in statistics.columns.items()}
+    likelihood = Likelihood(spec, rows, centers)
+    return Posterior(prior, likelihood if device is None else TorchLikelihood(likelihood, device))
+
+
+def fit(
+    spec: ModelSpec, rows: Rows, prior: Prior, statistics: Statistics, settings: Settings
+) -> tuple[InferenceData, list[str]]:
+    """ArviZ's object, and the reasons not to trust it."""
+    posterior = build_posterior(spec, rows, prior, statistics, settings.device)
+    if (count := settings.chains * settings.draws * posterior.size) > MOST_NUMBERS:
+        raise ValueError(
+            f"{settings.chains} × {settings.draws:,} draws of {posterior.size:,} parameters need "
+            f"{count / 2**27:.0f} GiB, and the limit is {MOST_NUMBERS // 2**27}. Take fewer draws."
+        )
+    laplace = Laplace(spec, posterior, DENSE_LIMITS[settings.method])
+    if len(laplace.loose) and settings.method != "nuts":
+        raise ValueError(
+            f"method={settings.method!r} holds a dense covariance of at most "
+            f"{DENSE_LIMITS[settings.method]:,} parameters beside the largest factor or group, but "
+            f'this model has {len(laplace.loose) + len(laplace.head):,}. Use method="nuts".'
+        )
+    # BLAS threads spin for a while after each call, on the cores that the chains need.
+    with _BLAS.limit(limits=1 if len(laplace.head) < 200 else None):
+        run = _nuts if settings.method == "nuts" else _approximate
+        result = run(laplace, laplace.fit(), settings)
+
+    variables = posterior.variables(result.x)
+    attrs = {"method": settings.method, "seed": settings.seed, **result.info}
+    draws = dataset(
+        {name: variables[name] for name in spec.dims}, spec.dims, spec.coords, attrs=attrs
+    )
+    assert rows.y is not None
+    groups = {
+        "posterior": draws,
+        "sample_stats": dataset(result.stats),
+        "observed_data": dataset({"y": rows.y}, {"y": ["obs"]}, sampled=False),
+    }
+    return from_datasets(groups), _problems(result, draws, statistics)
+
+
+def _nuts(laplace: Laplace, gaussian: Gaussian, settings: Settings) -> Draws:
+    is_plain = not len(laplace.held) and not len(laplace.loose)
+    targets = TARGETS if is_plain else (0.85, *TARGETS[1:])
+    if (laplace.posterior.layout.scaled.local >= 0).any():
+        targets = TARGETS[1:]
+    return nuts(
+        laplace.posterior.density(),
+        gaussian,
+        chains=settings.chains,
+        draws=settings.draws,
+        warmup=settings.warmup or (150 if is_plain else 300),
+        targets=targets if settings.target_accept is None else (settings.target_accept,),
+        seed=settings.seed,
+        progress=settings.progress,
+    )
+
+
+def _approximate(laplace: Laplace, gaussian: Gaussian, settings: Settings) -> Draws:
+    posterior, likelihood, guide = laplace.posterior, laplace.posterior.likelihood, None
+    exact = noisy = posterior.density()
+    if settings.method == "svi":
+        if settings.batch_size is not None and settings.batch_size < likelihood.n_rows:
+            batches = likelihood
+            if not isinstance(batches, TorchLikelihood):
+                batches = TorchLikelihood(likelihood, torch.device("cpu"))
+            anchor = posterior.forward(gaussian.mean)[2]
+            noisy = posterior.density(
+                batches.minibatch(settings.batch_size, anchor, likelihood.density, settings.seed)
+            )
+        guide = svi(gaussian.whiten(noisy), seed=settings.seed, progress=settings.progress)
+    result = importance_sample(
+        exact,
+        gaussian,
+        chains=settings.chains,
+        draws=settings.draws,
+        evaluations=int(CHECKED_ROWS / likelihood.n_rows),
+        seed=settings.seed,
+        shift=guide and guide.shift,
+        factor=guide and guide.factor,
+    )
+    if guide is not None:
+        result.info["steps"] = guide.steps
+        if not guide.converged:
+            result.problems.append(
+                f'SVI had not settled after {guide.steps:,} steps. Raise batch_size, or use method="nuts".'
+            )
+    return result
+
+
+def _problems(result: Draws, draws: xr.Dataset, statistics: Statistics) -> list[str]:
+    problems = list(result.problems)
+    if "diverging" in result.stats:
+        problems += trust.chain_problems(draws, result.stats["diverging"])
+    if statistics.all_integer and "power" in draws and np.median(draws["power"].values) < 1.05:
+        problems.append(INTEGER_OUTCOME)
+    return problems

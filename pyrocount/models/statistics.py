@@ -1,0 +1,187 @@
+"""All that the priors and the scaling need to know of the training rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+from scipy.sparse.csgraph import connected_components
+from scipy.special import logsumexp
+
+from pyrocount.design import Design, DesignMatrix, DesignSpec
+from pyrocount.design.checks import listing
+from pyrocount.models.rows import Rows
+from pyrocount.models.spec import ModelSpec
+
+LARGE_TERM = 100
+"""A factor with more columns than this is left uncentred, which keeps its Hessian diagonal."""
+
+_GRAM_LIMIT = 1500
+_DEPENDENT = 1e-13  # the share of a column's variance left unexplained by the others
+
+
+@dataclass
+class Columns:
+    """One predictor's columns.
+
+    Attributes:
+        center: Where the intercept's prior applies: the mean, or 0 in a large factor.
+        scale: The standard deviation; for a column with two values, their distance.
+        inflation: How much wider its prior must be, because it overlaps with a related term.
+        absorbs_intercept: Whether it is one of a full set of dummies, in a model with no intercept.
+        notes: Which columns are constant or collinear.
+    """
+
+    center: np.ndarray
+    scale: np.ndarray
+    inflation: np.ndarray
+    absorbs_intercept: np.ndarray
+    notes: list[str]
+
+
+@dataclass
+class Statistics:
+    """Weighted sums over the informative rows, and what follows from them.
+
+    Attributes:
+        log_rate: The log mean outcome per unit of exposure and of exp(offset).
+        log_level: The log mean outcome per unit of exposure.
+        log_volume: The log mean of weight × exposure.
+        positives: How many outcomes are above zero.
+        all_integer: Whether every outcome is a whole number.
+    """
+
+    log_rate: float
+    log_level: float
+    log_volume: float
+    positives: float
+    all_integer: bool
+    columns: dict[str, Columns]
+
+
+def summarise(spec: ModelSpec, rows: Rows) -> Statistics:
+    live = rows.informative()
+    rows = rows if live.all() else rows.take(np.flatnonzero(live))
+    assert rows.y is not None
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+    volume = weights if rows.exposure is None else weights * rows.exposure
+    repeats = weights if spec.family.is_count else np.ones(len(rows))
+    total, offset = weights @ rows.y, rows.designs["mean"].offset
+    if total == 0 and not spec.family.is_count:
+        raise ValueError(
+            "The outcome is 0 in every row, which tells a Tweedie model nothing of its scale. "
+            'For counts use family="poisson".'
+        )
+    log_total = np.log(total or 0.5)
+    log_level = log_total - np.log(volume.sum())
+    return Statistics(
+        log_rate=float(log_level if offset is None else log_total - logsumexp(offset, b=volume)),
+        log_level=float(log_level),
+        log_volume=float(np.log(volume.mean())),
+        positives=float(repeats @ (rows.y > 0)),
+        all_integer=bool((rows.y == np.rint(rows.y)).all()),
+        columns={name: _columns(design, repeats) for name, design in rows.designs.items()},
+    )
+
+
+def _columns(design: Design, repeats: np.ndarray) -> Columns:
+    spec, matrix = design.spec, design.matrix
+    mean, variance = matrix.moments(repeats)
+    low, high = _ranges(matrix)
+    # Only a column with two values reaches the Bhatia-Davis bound on its variance.
+    two_values = np.isclose(variance, (high - mean) * (mean - low), rtol=1e-9, atol=0)
+    scale = np.where(two_values, high - low, np.sqrt(variance))
+    constant = variance == 0
+    scale[constant] = np.where(mean == 0, 1.0, abs(mean))[constant]
+
+    small, absorbs = np.ones(len(mean), bool), np.zeros(len(mean), bool)
+    for term in () if spec.is_array else spec.terms:
+        small[term.columns] = len(term.columns) <= LARGE_TERM or not term.factors
+        full = term.factors and not term.numeric and (term.table >= 0).all()
+        absorbs[term.columns] = bool(full) and not spec.intercept
+    if small.sum() > _GRAM_LIMIT:
+        small[:] = False
+    center = np.where(small, mean, 0.0)
+    center[matrix.dense_columns] = mean[matrix.dense_columns]
+    if not spec.intercept:
+        center[:] = 0
+
+    notes, inflation = [], np.ones(len(mean))
+    if (unused := np.flatnonzero(constant & (spec.intercept | (mean == 0)))).size:
+        labels = listing((spec.labels[j] for j in unused), len(unused), shown=10)
+        notes.append(f"These columns are constant, so only the prior speaks for them: {labels}.")
+        small[unused] = False
+    if 1 < small.sum() < len(repeats):
+        chosen = np.flatnonzero(small)
+        correlation = _correlation(matrix, repeats, chosen, center)
+        notes += _collinear(correlation, [spec.labels[j] for j in chosen])
+        inflation[chosen] = _inflation(spec, correlation, chosen)
+    return Columns(center, scale, inflation, absorbs, notes)
+
+
+def _ranges(matrix: DesignMatrix) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's extremes; 0 and 1 for those of a factor."""
+    low, high = np.zeros(matrix.shape[1]), np.ones(matrix.shape[1])
+    low[matrix.dense_columns], high[matrix.dense_columns] = matrix.dense.min(1), matrix.dense.max(1)
+    if matrix.sparse is not None:
+        low[matrix.sparse_columns] = matrix.sparse.min(0).toarray().ravel()
+        high[matrix.sparse_columns] = matrix.sparse.max(0).toarray().ravel()
+    return low, high
+
+
+def _correlation(
+    matrix: DesignMatrix, repeats: np.ndarray, chosen: np.ndarray, center: np.ndarray
+) -> np.ndarray:
+    """The cosines between the chosen columns, each less its centre."""
+    matrix, shift = matrix.centered(center)
+    if matrix.shape[1] <= _GRAM_LIMIT:
+        gram = matrix.gram(repeats)[np.ix_(chosen, chosen)]
+    else:
+        part = matrix.to_scipy()[:, chosen]
+        gram = (part.T @ part.multiply(repeats[:, None])).toarray()
+    rest = (center - shift)[chosen]
+    gram -= repeats.sum() * np.outer(rest, rest)
+    length = np.sqrt(np.maximum(gram.diagonal(), np.finfo(float).tiny))
+    return gram / length / length[:, None]
+
+
+def _collinear(correlation: np.ndarray, labels: list[str]) -> list[str]:
+    factor, pivots, rank, _ = lapack.dpstrf(correlation, tol=_DEPENDENT * len(labels))
+    if rank == len(labels):
+        return []
+    order = pivots - 1
+    mixtures = solve_triangular(factor[:rank, :rank], factor[:rank, rank:])
+    sets = []
+    for column, mixture in list(zip(order[rank:], mixtures.T, strict=True))[:5]:
+        members = sorted([column, *order[:rank][abs(mixture) > 1e-6]])
+        sets.append(listing((labels[j] for j in members), len(members), shown=10))
+    more = f" (and {len(labels) - rank - len(sets)} more sets)" if len(labels) - rank > 5 else ""
+    return [
+        f"These columns are collinear, so only the prior tells their coefficients apart: "
+        f"{'; '.join(sets)}{more}. Drop one of each set."
+    ]
+
+
+def _inflation(spec: DesignSpec, correlation: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """√VIF among terms that share a numeric variable.
+
+    In ``year * area`` or ``year + I(year**2)``, modest effects need huge coefficients that nearly
+    cancel. A prior on the scale of each column alone would forbid them.
+    """
+    inflation = np.ones(len(chosen))
+    terms = [] if spec.formula is None else [term for term in spec.terms if term.columns]
+    if sum(len(term.data_columns) for term in terms) == len(
+        {column for term in terms for column in term.data_columns}
+    ):
+        return inflation
+    shared = [[bool(set(a.data_columns) & set(b.data_columns)) for b in terms] for a in terms]
+    count, component = connected_components(np.array(shared))
+    for label in range(count):
+        related = [term for term, at in zip(terms, component, strict=True) if at == label]
+        members = np.isin(chosen, [j for term in related for j in term.columns])
+        if len(related) > 1 and any(term.numeric for term in related) and members.any():
+            block = correlation[np.ix_(members, members)]
+            inverse = np.linalg.pinv(block, rcond=_DEPENDENT, hermitian=True)
+            inflation[members] = np.sqrt(np.maximum(inverse.diagonal(), 1))
+    return inflation
