@@ -32,7 +32,7 @@ def _floats(source: Any, what: str) -> Any:
     elif isinstance(source, pd.Series) or hasattr(source, "to_physical"):
         return series_numbers(source, what, advice)
     elif isinstance(source, np.ma.MaskedArray):
-        source = source.astype(np.float64).filled(np.nan)
+        source = np.ma.filled(source.astype(np.float64), np.nan)
     array = source if sp.issparse(source) else np.asarray(source)
     if array.dtype.kind in "biuf":
         return array

@@ -76,4 +76,6 @@ class Evaluator:
         finite = np.atleast_2d(np.isfinite(values))
         if not finite.all():
             shown = values if values.ndim == 1 else None
-            require(finite.all(axis=0), label, "is not finite", shown, advice, self.frame)
+            require(
+                np.asarray(finite.all(axis=0)), label, "is not finite", shown, advice, self.frame
+            )

@@ -264,7 +264,7 @@ class _Parser:
         for word, truth in _TRUTH.items():
             if self.accept(word):
                 return truth
-        for *opening, closing in ("[]", "()", "c()"):
+        for *opening, closing in (["[", "]"], ["(", ")"], ["c", "(", ")"]):
             if self.accept(*opening):
                 numbers = [self.number(advice)]
                 while self.accept(","):

@@ -143,7 +143,7 @@ def add_draws(A: MatrixArrays, draws: np.ndarray, start: int, out: np.ndarray) -
     n_blocks = A.codes.shape[0]
     for i in range(out.shape[0]):
         row, total = start + i, out[i]
-        first, last = 0, 0
+        first = last = np.int64(0)
         if A.row_start.size:
             first, last = np.int64(A.row_start[row]), np.int64(A.row_start[row + 1])
         for part in range(n_blocks + last - first):
@@ -177,18 +177,61 @@ def add_cell_pairs(
 
 
 @jit
-def dense_sums(
-    dense: np.ndarray, w: np.ndarray, center: np.ndarray, first: np.ndarray, second: np.ndarray
-) -> None:
-    """Overwrite `first` and `second` with each dense column's Σ w (x − center)^k, k = 1, 2."""
-    for j in range(dense.shape[0]):
-        x, shift = dense[j], center[j]
+def column_sums(A: MatrixArrays, w: np.ndarray, center: np.ndarray, out: np.ndarray) -> None:
+    """Add to ``out[column]`` the sums, over stored values with weight, that `ColumnSums` names."""
+    for j in range(A.dense.shape[0]):
+        column = A.entry_columns[j]
+        x, shift = A.dense[j], center[column]
         linear, square = 0.0, 0.0
         for i in range(w.size):
             deviation = _difference(x[i], shift)
             linear += w[i] * deviation
             square += w[i] * deviation * deviation
-        first[j], second[j] = linear, square
+        out[column, 2], out[column, 3] = linear, square
+    for block in range(A.codes.shape[0]):
+        codes, first = A.codes[block], A.block_start[block]
+        if A.block_values[block] >= 0:
+            x = A.values[A.block_values[block]]
+            for i in range(w.size):
+                entry = first + codes[i]
+                for k in range(A.entry_start[entry], A.entry_start[entry + 1]):
+                    _tally(out, A.entry_columns[k], center, x[i], w[i], 1.0)
+            continue
+        cells = np.zeros((A.block_start[block + 1] - first, 2))
+        for i in range(w.size):
+            cells[codes[i], 0] += w[i]
+            cells[codes[i], 1] += w[i] != 0
+        for cell in range(len(cells)):
+            for k in range(A.entry_start[first + cell], A.entry_start[first + cell + 1]):
+                _tally(out, A.entry_columns[k], center, 1.0, cells[cell, 0], cells[cell, 1])
+    for i in range(A.row_start.size - 1):
+        for k in range(A.row_start[i], A.row_start[i + 1]):
+            _tally(out, A.entry_columns[A.sparse_entry[k]], center, A.sparse_values[k], w[i], 1.0)
+
+
+class ColumnSums(NamedTuple):
+    """Per column, over its stored values x. Only `linear` and `square` cover dense columns."""
+
+    rows: np.ndarray
+    weight: np.ndarray  # Σ w
+    linear: np.ndarray  # Σ w (x − center)
+    square: np.ndarray  # Σ w (x − center)²
+    not_binary: np.ndarray  # how many are neither 0 nor 1
+    sample: np.ndarray  # any one of them
+
+
+@numba.njit(nogil=True, fastmath=False, _nrt=False)
+def _tally(
+    out: np.ndarray, column: int, center: np.ndarray, x: float, weight: float, rows: float
+) -> None:
+    if weight != 0:
+        deviation = x - center[column]
+        out[column, 0] += rows
+        out[column, 1] += weight
+        out[column, 2] += weight * deviation
+        out[column, 3] += weight * deviation * deviation
+        out[column, 4] += (x != 0) & (x != 1)
+        out[column, 5] = x
 
 
 @numba.njit(nogil=True, fastmath=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,15 +17,6 @@ if TYPE_CHECKING:
     from pyrocount.design.torch_matrix import TorchMatrix
 
 _CHUNK_VALUES = 1 << 17  # temporaries of this many floats stay in cache
-
-
-class _Entries(NamedTuple):
-    """Stored values of the categorical and sparse columns, equal ones possibly merged."""
-
-    columns: np.ndarray
-    values: np.ndarray
-    weights: np.ndarray
-    counts: np.ndarray
 
 
 class DesignMatrix:
@@ -174,44 +165,30 @@ class DesignMatrix:
         if self.sparse is None and other.sparse is None:
             self._add_block_pairs(w, other, out)
         else:
-            left = self._stored_part()
-            right = left if other is self else other._stored_part()
+            left = self.stored_part()
+            right = left if other is self else other.stored_part()
             out += (left.T @ (sp.diags_array(w) @ right)).toarray()
         return out
 
     def gram_diagonal(self, w: np.ndarray | None = None) -> np.ndarray:
         """The diagonal of `gram`."""
-        w = self._weights(w)
-        entries = self._entries(w)
-        out = self._by_column(entries, entries.weights * entries.values**2)
-        out[self.dense_columns] = self._dense_sums(w, np.zeros(len(self.dense)))[1]
-        return out
+        return self._sums(self._weights(w)).square
 
     def moments(self, w: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Each column's weighted mean and variance; exactly 0 for a constant column."""
         w = self._weights(w)
-        total, entries = w.sum(), self._entries(w)
+        total, stored = w.sum(), self._sums(w, skip_dense=True)
+        full = stored.rows == np.count_nonzero(w)
         # Measuring from a value of the column makes every deviation of a constant one 0.
-        full = self._by_column(entries, entries.counts) == np.count_nonzero(w)
-        origin = np.zeros(self.shape[1])
-        origin[entries.columns] = entries.values
-        origin[~full] = 0.0
-        deviation = entries.values - origin[entries.columns]
-        mean = origin + self._by_column(entries, entries.weights * deviation) / total
-        deviation = entries.values - mean[entries.columns]
-        unstored = np.where(full, 0.0, total - self._by_column(entries, entries.weights))
-        squares = self._by_column(entries, entries.weights * deviation**2)
-        squares += np.maximum(unstored, 0.0) * mean**2
-
-        origin = self.dense[:, np.argmax(w)]
-        mean[self.dense_columns] = center = origin + self._dense_sums(w, origin)[0] / total
-        squares[self.dense_columns] = self._dense_sums(w, center)[1]
-        return mean, squares / total
+        origin = np.where(full, stored.sample, 0.0)
+        origin[self.dense_columns], full[self.dense_columns] = self.dense[:, np.argmax(w)], True
+        mean = origin + self._sums(w, origin).linear / total
+        unstored = np.where(full, 0.0, np.maximum(total - stored.weight, 0.0))
+        return mean, (self._sums(w, mean).square + unstored * mean * mean) / total
 
     def is_binary(self) -> np.ndarray:
         """Whether each column holds only 0 and 1."""
-        entries = self._entries(self._weights(None))
-        binary = self._by_column(entries, (entries.values != 0) & (entries.values != 1)) == 0
+        binary = self._sums(self._weights(None), skip_dense=True).not_binary == 0
         binary[self.dense_columns] = [
             all(((x == 0) | (x == 1)).all() for x in (column[:64], column)) for column in self.dense
         ]
@@ -219,11 +196,11 @@ class DesignMatrix:
 
     def to_scipy(self) -> sp.csr_array:
         """The matrix as CSR."""
-        return self._stored_part() + self._placed(sp.csr_array(self.dense.T), self.dense_columns)
+        return self.stored_part() + self._placed(sp.csr_array(self.dense.T), self.dense_columns)
 
     def toarray(self) -> np.ndarray:
         """The matrix as a dense array, for small designs."""
-        out = self._stored_part().toarray()
+        out = self.stored_part().toarray()
         out[:, self.dense_columns] = self.dense.T
         return out
 
@@ -236,10 +213,13 @@ class DesignMatrix:
     def _weights(self, w: np.ndarray | None) -> np.ndarray:
         return np.ones(self.shape[0]) if w is None else _vector(w, self.shape[0])
 
-    def _dense_sums(self, w: np.ndarray, center: np.ndarray) -> np.ndarray:
-        out = np.empty((2, len(self.dense)))
-        kernels.dense_sums(self.dense, w, np.ascontiguousarray(center), out[0], out[1])
-        return out
+    def _sums(
+        self, w: np.ndarray, center: np.ndarray | None = None, skip_dense: bool = False
+    ) -> kernels.ColumnSums:
+        A = self.arrays._replace(dense=self.dense[:0]) if skip_dense else self.arrays
+        out = np.zeros((A.n_columns, len(kernels.ColumnSums._fields)))
+        kernels.column_sums(A, w, np.zeros(A.n_columns) if center is None else center, out)
+        return kernels.ColumnSums(*out.T.copy())
 
     def _times_dense(
         self, w: np.ndarray, dense: np.ndarray, skip_dense: bool = False
@@ -278,32 +258,12 @@ class DesignMatrix:
                     a, b = left.codes, right.codes
                 kernels.add_cell_pairs(A, a + left_start, B, b + right_start, weights, out)
 
-    def _entries(self, w: np.ndarray) -> _Entries:
-        """What the categorical and sparse columns store in the rows that have weight."""
-        live = (w != 0).astype(np.float64)
-        parts = [(np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty(0))]
-        for block in self.blocks:
-            if block.values is None:
-                cells, values = block.columns, np.ones(block.n_cells)
-                weights, counts = block.totals(w), block.totals(live)
-            else:
-                cells, values, weights, counts = block.columns[block.codes], block.values, w, live
-            parts += [(columns, values, weights, counts) for columns in cells.T]
-        if self.sparse is not None:
-            lengths = np.diff(self.sparse.indptr)
-            columns = self.sparse_columns[self.sparse.indices]
-            parts.append((columns, self.sparse.data, w.repeat(lengths), live.repeat(lengths)))
-        entries = _Entries(*(np.concatenate(field) for field in zip(*parts, strict=True)))
-        keep = (entries.columns >= 0) & (entries.counts > 0)
-        return entries if keep.all() else _Entries(*(field[keep] for field in entries))
-
-    def _by_column(self, entries: _Entries, values: np.ndarray) -> np.ndarray:
-        return np.bincount(entries.columns, values, self.shape[1]).astype(np.float64)
-
     def _placed(self, part: sp.csr_array, columns: np.ndarray) -> sp.csr_array:
+        if np.array_equal(columns, np.arange(self.shape[1])):
+            return part
         return sp.csr_array((part.data, columns[part.indices], part.indptr), shape=self.shape)
 
-    def _stored_part(self) -> sp.csr_array:
+    def stored_part(self) -> sp.csr_array:
         """The categorical and sparse columns in their places, the dense ones left 0."""
         parts = [block.to_scipy(self.shape[1]) for block in self.blocks]
         if self.sparse is not None:
@@ -313,7 +273,7 @@ class DesignMatrix:
 
 def _vector(values: np.ndarray, length: int) -> np.ndarray:
     """The compiled loops check no bounds, so lengths are checked here."""
-    values = np.require(values, np.float64, "CW")
+    values = np.require(values, np.float64, ["C", "W"])
     if values.shape != (length,):
         raise ValueError(f"Expected a vector of length {length}, got shape {values.shape}.")
     return values
