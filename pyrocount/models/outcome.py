@@ -1,6 +1,6 @@
 """From rows and parameter values to the distribution of the outcome.
 
-The Pyro model and every prediction go through :func:`outcome`.
+The Pyro model and every prediction go through :func:`assemble`.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from pyrocount.models.spec import ModelSpec, Names
 
 @dataclass
 class Outcome:
-    """The rows' parameters. All broadcast to ``log_rate``, whose shape is (..., row).
+    """The rows' parameters. All broadcast to ``log_rate``.
 
     Attributes:
         log_rate: The log mean, of the count part if there is a gate; with offset and exposure.
@@ -74,33 +74,47 @@ def outcome(
             result keeps. A group's effects cover the levels of ``rows``, new ones included.
     """
     device = next(iter(values.values())).device
+    linear = {name: linear_predictor(rows, name, values, index) for name in spec.predictors}
+    constants = {name: values[name][..., None] for name in spec.constants}
+    exposure, weights = (
+        None if column is None else select(column, index, device)
+        for column in (rows.exposure, rows.weights)
+    )
+    return assemble(spec, linear, constants, exposure, weights, rows.any_unexposed)
+
+
+def assemble(
+    spec: ModelSpec,
+    linear: Mapping[str, Tensor],
+    constants: Mapping[str, Tensor],
+    exposure: Tensor | None,
+    weights: Tensor | None,
+    any_unexposed: bool,
+) -> Outcome:
+    """The outcome, from linear predictors, constants and columns that broadcast in any layout."""
+    log_rate, unexposed = linear["mean"], None
     parameters: dict[str, Any] = {}
     for name in spec.family.parameters:
-        if name in spec.predictors:
-            linear = linear_predictor(rows, name, values, index)
-            value = linear if name == "gate" else linear.exp()
+        if name in linear:
+            value = linear[name] if name == "gate" else linear[name].exp()
         else:
             fixed = spec.fixed.get(name)
-            value = values[name][..., None] if fixed is None else _scalar(fixed, device)
+            value = constants[name] if fixed is None else _scalar(fixed, log_rate.device)
             value = value.logit() if name == "gate" else value
         parameters["gate_logits" if name == "gate" else name] = value
     if not spec.family.is_count and spec.family.power is not None:
         parameters["power"] = int(spec.family.power)
 
-    log_rate, weights, unexposed = linear_predictor(rows, "mean", values, index), None, None
-    if rows.exposure is not None:
-        exposure = select(rows.exposure, index, device)
+    if exposure is not None:
         log_rate = log_rate + exposure.log()
-        if not rows.exposure.all():
+        if any_unexposed:
             unexposed = exposure == 0
             exposure = exposure.masked_fill(unexposed, 1.0)
         if "dispersion" in parameters:
             factor = ((1 - parameters["power"]) * exposure.log()).exp()
             parameters["dispersion"] = parameters["dispersion"] * factor
-    if rows.weights is not None:
-        weights = select(rows.weights, index, device)
-        if "dispersion" in parameters:
-            parameters["dispersion"], weights = parameters["dispersion"] / weights, None
+    if weights is not None and "dispersion" in parameters:
+        parameters["dispersion"], weights = parameters["dispersion"] / weights, None
     return Outcome(spec.family, log_rate, parameters, weights, unexposed)
 
 
@@ -119,10 +133,7 @@ def linear_predictor(
         )
         total = rows.product(predictor, joined, index)
     else:
-        count = (
-            len(index) if isinstance(index, Tensor) else len(range(len(rows))[index or slice(None)])
-        )
-        total = _scalar(0.0, device).expand(count)
+        total = _scalar(0.0, device).expand(len(rows if index is None else index))
     if design.spec.intercept:
         total = total + values[names.intercept][..., None]
     return total if design.offset is None else total + select(design.offset, index, device)

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from pyrocount.design import Design, DesignMatrix, GroupIndex
 
-Index = slice | Tensor | None
-"""Which rows: a run of them, their positions, or all."""
+Index = Tensor | None
+"""Which rows: their positions, or all."""
 
 
 @dataclass
@@ -50,6 +50,10 @@ class Rows:
             )
         return matrices
 
+    @cached_property
+    def any_unexposed(self) -> bool:
+        return self.exposure is not None and not self.exposure.all()
+
     def take(self, positions: np.ndarray) -> Rows:
         def pick(values: np.ndarray | None) -> np.ndarray | None:
             return None if values is None else values[positions]
@@ -79,14 +83,7 @@ class Rows:
         return live
 
     def product(self, name: str, coefficients: Tensor, index: Index) -> Tensor:
-        """A predictor's matrix times coefficients (..., column), giving (..., row).
-
-        A slice takes the compiled loop, which is the faster for many draws but has no gradient.
-        """
-        if isinstance(index, slice):
-            flat = coefficients.reshape(-1, coefficients.shape[-1]).numpy()
-            product = self.matrices[name].matmul_draws(flat, index.start or 0, index.stop)
-            return torch.from_numpy(product).T.reshape(*coefficients.shape[:-1], len(product))
+        """A predictor's matrix times coefficients (..., column), giving (..., row)."""
         key = name, coefficients.device
         if key not in self._on_device:
             self._on_device[key] = self.matrices[name].to_torch(torch.float64, coefficients.device)
@@ -97,5 +94,5 @@ def select(values: np.ndarray, index: Index, device: torch.device) -> Tensor:
     """A column's chosen rows, as a tensor."""
     tensor = torch.from_numpy(values)
     if index is not None:
-        tensor = tensor[index.cpu() if isinstance(index, Tensor) else index]
+        tensor = tensor[index.cpu()]
     return tensor.to(device)

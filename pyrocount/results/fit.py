@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from pyrocount.inference.inference_data import InferenceData, to_datasets
+from pyrocount.inference.inference_data import InferenceData, from_datasets, to_datasets
 from pyrocount.models import ModelSpec, Rows
-from pyrocount.results import tables
+from pyrocount.results import storage, tables
 
 
 class Fit:
@@ -30,3 +30,9 @@ class Fit:
 
     def __repr__(self) -> str:
         return "\n".join([f"Fit({self.spec.family.name})", str(self.summary()), *self.problems])
+
+
+def load_fit(path: str) -> Fit:
+    spec, groups, problems, training = storage.read(path)
+    rows, data = (None, None) if training is None else (training.rows, training.frame)
+    return Fit(spec, rows, from_datasets(groups), data, problems)

@@ -1,0 +1,195 @@
+"""A fit as one netCDF file. docs/saving.md describes the format, which later releases must read."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import secrets
+import shutil
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+import xarray as xr
+
+from pyrocount import __version__
+from pyrocount.design import Frame
+from pyrocount.inference.inference_data import dataset
+from pyrocount.models import ModelSpec
+from pyrocount.results.training import Training
+
+FORMAT = "pyrocount fit"
+FORMAT_VERSION = 1
+
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+class Contents(NamedTuple):
+    """What a file holds. ``groups`` are ArviZ's."""
+
+    spec: ModelSpec
+    groups: dict[str, xr.Dataset]
+    problems: list[str]
+    training: Training | None
+
+
+def write(path: str | os.PathLike, contents: Contents) -> None:
+    spec, groups, problems, training = contents
+    header: dict[str, Any] = {"model": spec.to_dict(), "problems": problems}
+    stored = {name: _portable(groups[name]) for name in ("posterior", "sample_stats")}
+    if training is not None:
+        stored["observed_data"] = _observed(training.rows.y)
+        stored["training_data"], header["training_data"] = _encode(training)
+    text = np.frombuffer(json.dumps(header).encode("ascii"), np.uint8)
+    attrs = {"format": FORMAT, "format_version": FORMAT_VERSION, "pyrocount_version": __version__}
+    stored["fit"] = xr.Dataset({"header": ("byte", text)})
+    checksums = {
+        f"/{name}": {key: {"fletcher32": True} for key in group.data_vars if group[key].size}
+        for name, group in stored.items()
+    }
+    # HDF5 handles a full disk badly, so it writes to memory.
+    buffer = io.BytesIO()
+    tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **stored})
+    tree.to_netcdf(buffer, engine="h5netcdf", encoding=checksums)
+    _replace(Path(path).expanduser().resolve(), buffer.getbuffer())
+
+
+def read(path: str | os.PathLike) -> Contents:
+    name = os.fspath(path)
+    with open(Path(path).expanduser(), "rb") as file:
+        foreign = f"{name!r} is not a fit saved by pyrocount. Only fit.save() writes such files."
+        if file.read(len(_HDF5_SIGNATURE)) != _HDF5_SIGNATURE:
+            raise ValueError(foreign)
+        file.seek(0)
+        try:
+            options = {"decode_times": False, "decode_timedelta": False, "phony_dims": "access"}
+            with xr.open_datatree(file, engine="h5netcdf", **options) as tree:  # type: ignore[arg-type]
+                attrs = dict(tree.attrs)
+                is_fit = str(attrs.get("format")) == FORMAT
+                if is_fit and attrs["format_version"] <= FORMAT_VERSION:
+                    return _decode({key: node.to_dataset() for key, node in tree.children.items()})
+        except (OSError, RuntimeError, LookupError, TypeError, AttributeError, ValueError) as error:
+            raise ValueError(
+                f"{name!r} is truncated or damaged ({type(error).__name__}: {error}). Copy it "
+                "again, or save the fit anew."
+            ) from error
+    if not is_fit:
+        raise ValueError(foreign)
+    raise ValueError(
+        f"{name!r} has format version {attrs['format_version']}, from a newer pyrocount "
+        f"({attrs.get('pyrocount_version')}); this one reads up to {FORMAT_VERSION}. "
+        "Upgrade pyrocount."
+    )
+
+
+def _replace(path: Path, content: memoryview) -> None:
+    """Write beside the target and rename, so that a failure leaves the old file whole."""
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {str(path.parent)!r}. Create it first.")
+    temporary = path.with_name(f".pyrocount-{secrets.token_hex(8)}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            if path.is_file():
+                shutil.copymode(path, temporary)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _stored_name(name: Any) -> str:
+    """Names come from users' columns, and netCDF forbids some characters."""
+    return quote(str(name), safe="")
+
+
+def _portable(group: xr.Dataset) -> xr.Dataset:
+    """The group with valid names, and its labels as text for other programs to read."""
+    labels = {
+        dim: [str(label).replace("\0", "") for label in group[dim].values]
+        for dim in group.dims
+        if dim not in ("chain", "draw")
+    }
+    group = group.assign_coords(labels).drop_encoding()
+    return group.rename({name: _stored_name(name) for name in group.variables})
+
+
+def _observed(y: Any) -> xr.Dataset:
+    return dataset({"y": y}, {"y": ["obs"]}, sampled=False)
+
+
+def _encode(training: Training) -> tuple[xr.Dataset, dict[str, Any]]:
+    """The training data as numbers, and how to read them back."""
+    source = training.source
+    arrays = {role: ("obs", values) for role, values in training.arrays.items() if role != "y"}
+    if sp.issparse(source):
+        entries = source.tocoo()
+        parts = {"X_row": entries.row, "X_column": entries.col, "X_value": entries.data}
+        sparse = {name: ("entry", values) for name, values in parts.items()}
+        return xr.Dataset(arrays | sparse), {"layout": "sparse"}
+    if isinstance(source, np.ndarray):
+        return xr.Dataset({**arrays, "X": (("obs", "column"), source)}), {"layout": "dense"}
+
+    frame, columns = Frame(source), []
+    coded = {name for d in training.spec.predictors.values() for name in (*d.factors, *d.groups)}
+    for position, name in enumerate(frame.names):
+        column: dict[str, Any] = {"name": name, "numeric": frame.kind(name) == "number"}
+        if name in coded:
+            values, column["levels"] = frame.levels(name)
+        else:
+            values = frame.numbers(name)
+        arrays[f"column_{position}"] = "obs", values
+        columns.append(column)
+    # Row numbers are kept. Any other index may identify people, and the model does not use it.
+    if source.index.dtype.kind in "iu" and source.index.name is None:
+        arrays["index"] = "obs", source.index.to_numpy()
+    return xr.Dataset(arrays), {"layout": "frame", "columns": columns}
+
+
+def _decode(stored: dict[str, xr.Dataset]) -> Contents:
+    header = json.loads(stored["fit"]["header"].values.tobytes())
+    spec, posterior = ModelSpec.from_dict(header["model"]), stored["posterior"]
+    values, coords = {}, spec.coords
+    for name, dims in spec.dims.items():
+        variable = posterior[_stored_name(name)]
+        shape = posterior.sizes["chain"], posterior.sizes["draw"], *(len(coords[d]) for d in dims)
+        if variable.shape != shape:
+            raise ValueError(f"the draws of {name} have shape {variable.shape}, not {shape}")
+        values[name] = np.array(variable.values, np.float64)
+    groups = {
+        "posterior": dataset(values, spec.dims, coords, attrs=posterior.attrs),
+        "sample_stats": stored["sample_stats"].load().drop_encoding(),
+    }
+    training = None
+    if "training_data" in header:
+        y = stored["observed_data"]["y"].values
+        arrays = {str(name): x.values for name, x in stored["training_data"].data_vars.items()}
+        training = _decode_training(spec, header["training_data"], arrays, y)
+        groups["observed_data"] = _observed(y)
+    return Contents(spec, groups, [str(problem) for problem in header["problems"]], training)
+
+
+def _decode_training(
+    spec: ModelSpec, header: dict[str, Any], arrays: dict[str, np.ndarray], y: np.ndarray
+) -> Training:
+    frame = None
+    if header["layout"] == "sparse":
+        entries = arrays["X_value"], (arrays["X_row"], arrays["X_column"])
+        source = sp.coo_array(entries, shape=(len(y), spec.predictors["mean"].n_columns))
+    elif header["layout"] == "dense":
+        source = arrays["X"]
+    else:
+        columns = {}
+        for position, column in enumerate(header["columns"]):
+            values = arrays[f"column_{position}"]
+            if "levels" in column:
+                values = pd.Categorical.from_codes(values, column["levels"])
+            columns[column["name"]] = np.asarray(values) if column["numeric"] else values
+        source = frame = pd.DataFrame(columns, arrays.get("index", pd.RangeIndex(len(y))))
+    given = {role: arrays[role] for role, column in spec.inputs.items() if column is None}
+    return Training(spec, spec.rows(source, y=y, **given), frame)

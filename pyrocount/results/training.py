@@ -1,0 +1,54 @@
+"""The data that a model was fitted to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyrocount.models import ModelSpec, Rows
+
+
+@dataclass
+class Training:
+    """The training rows, and what they can be built from again.
+
+    Attributes:
+        frame: The columns that the model reads, or None if it was given an array.
+    """
+
+    spec: ModelSpec
+    rows: Rows
+    frame: pd.DataFrame | None
+
+    @property
+    def source(self) -> Any:
+        """The frame, or the array X."""
+        if self.frame is not None:
+            return self.frame
+        matrix = self.rows.designs["mean"].matrix
+        return matrix.dense.T if matrix.sparse is None else matrix.to_scipy()
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Those of offset, exposure, weights and y that came as arrays."""
+        rows, mean = self.rows, self.spec.predictors["mean"]
+        held: dict[str, Any] = {"exposure": rows.exposure, "weights": rows.weights, "y": rows.y}
+        held["offset"] = rows.designs["mean"].offset
+        columns = self.spec.inputs | {"y": self.spec.outcome}
+        arrays = {role: held[role] for role, column in columns.items() if column is None}
+        if "offset" in arrays and mean.has_offset:
+            arrays["offset"] = arrays["offset"] - mean.build(self.frame).offset
+        return arrays
+
+    def rebuilt(self, given: dict[str, Any], group_effects: str) -> Rows:
+        """The rows, with the given offset, exposure, weights or y in place of their own."""
+        if not given and group_effects in ("fitted", "new"):
+            return self.rows
+        arrays = self.arrays
+        own = {"y": self.spec.outcome} | arrays
+        if "exposure" in given and "y" not in given:
+            own["y"] = None  # the outcomes belong to the old exposures
+        return self.spec.rows(self.source, group_effects=group_effects, **own | given)
