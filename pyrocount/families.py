@@ -43,8 +43,8 @@ class Family:
         return self.outcome == "count"
 
 
-def _poisson(log_mean: Any, **options: Any) -> TorchDistribution:
-    return Tweedie(log_mean=log_mean, dispersion=1.0, power=1, **options)
+def _poisson(log_mean: Any) -> TorchDistribution:
+    return Tweedie(log_mean=log_mean, dispersion=1.0, power=1)
 
 
 def _nb2(log_mean: Any, **parameters: Any) -> TorchDistribution:
