@@ -114,7 +114,7 @@ def read_matrix(source: Any) -> DesignMatrix:
         raise ValueError(f"X must have shape (rows, columns), but has shape {array.shape}.")
     matrix = DesignMatrix.from_array(array)
     stored = matrix.dense if matrix.sparse is None else matrix.sparse.data
-    if stored.size and not np.isfinite([stored.min(), stored.max()]).all():
+    if not np.isfinite(stored).all():
         if matrix.sparse is None:
             bad = np.flatnonzero(~np.isfinite(stored).all(axis=1))
             column = stored[bad[0]]

@@ -1,0 +1,130 @@
+"""The penalised Newton step, solved exactly from a Gram matrix by an active-set method.
+
+The Cholesky factor of the free columns is updated as they come and go, and is kept from one
+step and one λ to the next. Everything here is indexed by position in the working set.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pyrocount.penalized.columns import inner, helper
+
+# Added to the Hessian only, so it keeps duplicate columns solvable and moves no solution.
+_RELATIVE_DAMPING, _ABSOLUTE_DAMPING = 1e-11, 1e-15
+
+
+class Quadratic(NamedTuple):
+    """min over x of  linear·x + x'(gram + diag(ridge))x/2 + Σ lasso·|x|."""
+
+    gram: np.ndarray
+    factor: np.ndarray  # lower triangular, of the free columns in the order of `free`
+    free: np.ndarray
+    n_free: np.ndarray  # one number
+    is_free: np.ndarray
+    ridge: np.ndarray  # as it stands in `factor`
+    lasso: np.ndarray
+    grad: np.ndarray  # of the smooth part, at `x`
+    x: np.ndarray
+    sign: np.ndarray
+    change: np.ndarray
+    step: np.ndarray
+    rotations: np.ndarray
+
+    @classmethod
+    def with_room(cls, size: int) -> Quadratic:
+        matrices = np.empty((size, size)), np.empty((size, size))
+        indices = np.empty(size, np.int64), np.zeros(1, np.int64), np.zeros(size, bool)
+        return cls(*matrices, *indices, *np.zeros((7, size)), np.empty((size, 2)))
+
+
+@helper
+def release_all(Q: Quadratic) -> None:
+    """Forget the factor, as is needed after a change of `gram` or `ridge`."""
+    Q.n_free[0] = 0
+    for at in range(Q.is_free.size):
+        Q.is_free[at] = False
+
+
+@helper
+def _append(Q: Quadratic, at: int) -> None:
+    size = Q.n_free[0]
+    row, gram = Q.factor[size], Q.gram[at]
+    for k in range(size):
+        row[k] = (gram[Q.free[k]] - inner(Q.factor[k], row, k)) / Q.factor[k, k]
+    damping = _RELATIVE_DAMPING * gram[at] + _ABSOLUTE_DAMPING
+    row[size] = np.sqrt(max(gram[at] - inner(row, row, size) + Q.ridge[at], 0.0) + damping)
+    Q.free[size], Q.is_free[at], Q.n_free[0] = at, True, size + 1
+
+
+@helper
+def _remove(Q: Quadratic, gone: int) -> None:
+    """Delete a row of the factor, and rotate the rows below it back into a triangle."""
+    Q.is_free[Q.free[gone]] = False
+    Q.n_free[0] -= 1
+    for k in range(gone, Q.n_free[0]):
+        Q.free[k] = Q.free[k + 1]
+        source, row = Q.factor[k + 1], Q.factor[k]
+        for m in range(gone):
+            row[m] = source[m]
+        carried = source[gone]
+        for m in range(np.uint64(gone), np.uint64(k)):
+            cos, sin, value = Q.rotations[m, 0], Q.rotations[m, 1], source[m + np.uint64(1)]
+            row[m], carried = cos * carried + sin * value, cos * value - sin * carried
+        row[k] = np.sqrt(carried * carried + source[k + 1] * source[k + 1])
+        Q.rotations[k, 0], Q.rotations[k, 1] = carried / row[k], source[k + 1] / row[k]
+
+
+@helper
+def _solve(factor: np.ndarray, size: int, b: np.ndarray) -> None:
+    for k in range(size):
+        b[k] = (b[k] - inner(factor[k], b, k)) / factor[k, k]
+    for k in range(size - 1, -1, -1):
+        row = factor[k]
+        b[k] = value = b[k] / row[k]
+        for m in range(k):
+            b[m] -= value * row[m]
+
+
+@helper
+def minimize(Q: Quadratic, size: int, slack: float) -> None:
+    """Move ``Q.x[:size]`` to the minimum. A column enters if it beats its penalty by `slack`."""
+    x, grad, sign, lasso, step = Q.x, Q.grad, Q.sign, Q.lasso, Q.step
+    for k in range(Q.n_free[0] - 1, -1, -1):
+        if x[Q.free[k]] == 0 and lasso[Q.free[k]] > 0:
+            _remove(Q, k)
+    for at in range(size):
+        sign[at], Q.change[at] = (x[at] > 0) - (x[at] < 0), 0.0
+        if not Q.is_free[at] and (x[at] != 0 or lasso[at] == 0):
+            _append(Q, at)
+
+    for _ in range(20 + 5 * size):
+        n_free = Q.n_free[0]
+        for k in range(n_free):
+            step[k] = -grad[Q.free[k]] - lasso[Q.free[k]] * sign[Q.free[k]]
+        _solve(Q.factor, n_free, step)
+        length, blocking = 1.0, -1
+        for k in range(n_free):
+            at = Q.free[k]
+            if lasso[at] > 0 and sign[at] * (x[at] + length * step[k]) < 0:
+                length, blocking = max(-x[at] / step[k], 0.0), k
+        for k in range(n_free):
+            at = Q.free[k]
+            Q.change[at] = length * step[k]
+            x[at] += Q.change[at]
+            grad[at] -= length * (grad[at] + lasso[at] * sign[at])
+        for at in range(size):
+            if length > 0 and not Q.is_free[at]:
+                grad[at] += inner(Q.gram[at], Q.change, size)
+        if blocking >= 0:
+            x[Q.free[blocking]] = Q.change[Q.free[blocking]] = 0.0
+            _remove(Q, blocking)
+            continue
+        for at in range(size):
+            if not Q.is_free[at] and abs(grad[at]) > lasso[at] + slack:
+                sign[at] = -1.0 if grad[at] > 0 else 1.0
+                _append(Q, at)
+        if Q.n_free[0] == n_free:
+            return

@@ -1,0 +1,186 @@
+"""Choosing λ by cross-validation."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event, Lock
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+from tqdm.auto import tqdm
+
+from pyrocount.design import Frame
+from pyrocount.penalized.inputs import Sample, check_count, read_request
+from pyrocount.penalized.loss import total_loss
+from pyrocount.penalized.path import ElasticNetPath, elastic_net, warn_unless
+from pyrocount.penalized.solver import Settings, Solver
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from matplotlib.axes import Axes
+
+
+class ElasticNetCV:
+    """A path with its cross-validated deviance; made by `elastic_net_cv`.
+
+    Attributes:
+        path: the fit to all rows.
+        lambdas: its λs.
+        folds: each row's fold, numbered from 0.
+        fold_deviances: (fold, λ), the weighted mean deviance of the held-out rows.
+        mean_deviance: their mean, weighted by the folds' weights.
+        standard_error: of that mean.
+        lambda_min: the λ with the lowest mean deviance.
+        lambda_1se: the largest λ within one standard error of it.
+    """
+
+    def __init__(
+        self, path: ElasticNetPath, folds: np.ndarray, deviances: np.ndarray, weights: np.ndarray
+    ) -> None:
+        self.path, self.lambdas = path, path.lambdas
+        self.folds, self.fold_deviances = folds, deviances
+        self.mean_deviance = mean = np.average(deviances, axis=0, weights=weights)
+        with np.errstate(invalid="ignore", over="ignore"):  # a held-out mean may overflow
+            spread = np.average((deviances - mean) ** 2, axis=0, weights=weights)
+        self.standard_error = np.sqrt(spread / (len(weights) - 1))
+        best = np.argmin(mean)
+        within = mean <= mean[best] + self.standard_error[best]
+        self.lambda_min = float(self.lambdas[best])
+        self.lambda_1se = float(self.lambdas[within].max(initial=self.lambda_min))
+
+    def __repr__(self) -> str:
+        return (
+            f"ElasticNetCV({len(self.fold_deviances)} folds, lambda_min={self.lambda_min:.4g}, "
+            f"lambda_1se={self.lambda_1se:.4g})"
+        )
+
+    def summary(self) -> pd.DataFrame:
+        """The path's summary, with the cross-validated deviance and its standard error."""
+        return self.path.summary().assign(cv_deviance=self.mean_deviance, cv_se=self.standard_error)
+
+    def coef(self, lam: Any = "1se") -> tuple[Any, np.ndarray]:
+        """The intercept and coefficients at ``"1se"``, ``"min"`` or any λ."""
+        return self.path.coef(self._lambda(lam))
+
+    def predict(
+        self, X: Any, lam: Any = "1se", *, offset: Any = None, type: str = "link"
+    ) -> np.ndarray:
+        """`ElasticNetPath.predict` at ``"1se"``, ``"min"`` or any λ."""
+        return self.path.predict(X, self._lambda(lam), offset=offset, type=type)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """The cross-validated deviance against λ, with both choices marked."""
+        from pyrocount.penalized.plots import plot_cv
+
+        return plot_cv(self.summary(), {"min": self.lambda_min, "1se": self.lambda_1se}, ax)
+
+    def _lambda(self, lam: Any) -> Any:
+        if not isinstance(lam, str):
+            return lam
+        if lam not in ("1se", "min"):
+            raise ValueError(f'lam must be "1se", "min" or a number, got {lam!r}.')
+        return self.lambda_1se if lam == "1se" else self.lambda_min
+
+
+def elastic_net_cv(
+    X: Any, y: Any, folds: Any = 10, seed: int = 0, *, progress: bool = True, **arguments: Any
+) -> ElasticNetCV:
+    """Fit `elastic_net`, and score each λ by its deviance on held-out rows.
+
+    Every fold is standardised on its own training rows and solved at the full fit's λs. Folds
+    run on ``torch.get_num_threads()`` threads; the result does not depend on how many.
+
+    Args:
+        X: as for `elastic_net`.
+        y: as for `elastic_net`.
+        folds: the number of random folds, or a fold id for each row.
+        seed: for the random folds.
+        progress: whether to show a progress bar once a second has passed.
+        **arguments: any others of `elastic_net`.
+
+    Example:
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(300, 5))
+        >>> cv = elastic_net_cv(X, rng.poisson(np.exp(X[:, 2])), folds=5)
+        >>> np.flatnonzero(cv.coef("1se")[1])
+        array([2])
+    """
+    call = inspect.signature(elastic_net).bind(X, y, **arguments)
+    call.apply_defaults()
+    sample, request = read_request(**call.arguments)
+    ids = _assign(folds, seed, sample.weights)
+    n_folds = int(ids.max()) + 1
+    problem = sample.take(np.arange(len(ids))).problem(request.settings)
+    lambdas = request.grid.values * (Solver(problem).lambda_max if request.grid.relative else 1)
+
+    stopped, lock = Event(), Lock()
+    bar = tqdm(desc="Cross-validating", total=n_folds * len(lambdas), delay=1, disable=not progress)
+
+    def advance() -> None:
+        if stopped.is_set():
+            raise KeyboardInterrupt
+        with lock:
+            bar.update()
+
+    def score(fold: int) -> tuple[np.ndarray, np.ndarray]:
+        return _score_fold(sample, ids == fold, request.settings, lambdas, advance)
+
+    with bar, ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        try:
+            scores = pool.map(score, range(n_folds))
+            path = ElasticNetPath(problem, request)
+            deviances, converged = map(np.array, zip(*scores, strict=True))
+        finally:  # after an error or Ctrl-C, the other folds end at their next λ
+            stopped.set()
+            pool.shutdown(cancel_futures=True)
+    warn_unless(path.converged, lambdas)
+    warn_unless(converged.all(axis=0), lambdas, " in some folds")
+    return ElasticNetCV(path, ids, deviances, np.bincount(ids, sample.weights))
+
+
+def _assign(folds: Any, seed: int, weights: np.ndarray) -> np.ndarray:
+    """Each row's fold, from 0. Every fold has weight."""
+    n_rows, n_counted = len(weights), np.count_nonzero(weights)
+    if isinstance(folds, numbers.Number | str):
+        check_count("folds", folds, 2)
+        check_count("seed", seed, 0)
+        if folds > n_counted:  # type: ignore[operator]
+            raise ValueError(f"folds={folds} is more than the {n_counted} rows. Use fewer.")
+        order = np.random.default_rng(seed).permutation(n_rows)
+        order = order[np.argsort(weights[order] == 0, kind="stable")]
+        return np.argsort(order) % int(folds)  # type: ignore[call-overload]
+    folds = np.asarray(folds)
+    if folds.shape != (n_rows,):
+        raise ValueError(f"folds has shape {folds.shape}; give one id for each of {n_rows:,} rows.")
+    ids, names = Frame({"folds": folds}).levels("folds")
+    if len(names) < 2:
+        raise ValueError(f"folds has the one id {names[0]!r}. Give at least two.")
+    if not (totals := np.bincount(ids, weights)).all():
+        raise ValueError(f"Fold {names[np.argmin(totals)]!r} has no weight. Merge it with another.")
+    return ids
+
+
+def _score_fold(
+    sample: Sample,
+    held_out: np.ndarray,
+    settings: Settings,
+    lambdas: np.ndarray,
+    advance: Callable[[], None],
+) -> tuple[np.ndarray, np.ndarray]:
+    """At each λ, the held-out rows' mean deviance, and whether the fit to the others converged."""
+    problem = sample.take(~held_out).problem(settings, "Outside one of the folds, y")
+    solver, test = Solver(problem), sample.take(held_out & (sample.weights > 0))
+    rows = settings.loss.on(test.y, test.weights / test.weights.sum(), test.offset)
+    deviances, converged = np.empty(len(lambdas)), np.empty(len(lambdas), bool)
+    for at, lam in enumerate(lambdas.tolist()):
+        converged[at] = solver.move(lam)
+        intercept, coef = problem.to_user(solver.state.coef)
+        rows.eta[:] = test.matrix @ coef + (intercept + test.offset)
+        deviances[at] = 2 * total_loss(rows, 0, len(test.y))
+        advance()
+    return np.where(np.isnan(deviances), np.inf, deviances), converged

@@ -1,0 +1,251 @@
+"""Following the solution from one λ to the next: screening, warm starts and the KKT check."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from pyrocount.design import DesignMatrix
+from pyrocount.penalized import newton
+from pyrocount.penalized.active_set import Quadratic
+from pyrocount.penalized.columns import screen, standardize, write_gradient
+from pyrocount.penalized.coordinate import Coordinates, Step
+from pyrocount.penalized.loss import Loss
+from pyrocount.penalized.newton import DEBT, KNOWN, LOSS, STEPS, SWEEPS, State
+
+_FEW_COLUMNS = 32  # up to here, screening costs more than it saves
+_LONGEST_STRIDE = 0.7  # a longer jump in λ would bring in many columns that end at 0
+_RIDGE_L1_RATIO = 1e-3  # glmnet's stand-in for 0 when it finds the largest λ
+
+
+class Settings(NamedTuple):
+    """What defines the objective besides the data, and how closely it is solved."""
+
+    loss: Loss
+    l1_ratio: float
+    penalty_factor: np.ndarray
+    standardize: bool
+    tol: float
+    max_iter: int
+
+
+class Problem:
+    """The training data in the solver's units. It takes over `matrix`, and never changes after.
+
+    Weights must be positive.
+    """
+
+    def __init__(
+        self,
+        matrix: DesignMatrix,
+        y: np.ndarray,
+        weights: np.ndarray,
+        offset: np.ndarray,
+        settings: Settings,
+    ) -> None:
+        self.settings = settings
+        self.y, self.weights, self.offset = y, weights / weights.sum(), offset
+        self.X, self.scaling = standardize(matrix, self.weights)
+        order, _, sd, constant = self.scaling
+        factor = np.where(constant, np.inf, settings.penalty_factor[order])
+        unit = 1.0 if settings.standardize else 1 / sd
+        self.lasso, self.ridge = np.r_[0.0, factor * unit], np.r_[0.0, factor * unit**2]
+
+    def to_user(self, coef: np.ndarray) -> tuple[float, np.ndarray]:
+        """The intercept and coefficients in the data's units."""
+        order, shift, sd, _ = self.scaling
+        scaled, out = coef[1:] / sd, np.empty(len(order))
+        out[order] = scaled
+        return coef[0] - (scaled * shift).sum(), out
+
+    def from_user(self, intercept: float, coef: np.ndarray) -> np.ndarray:
+        order, shift, sd, _ = self.scaling
+        return np.r_[intercept + (coef[order] * shift).sum(), coef[order] * sd]
+
+
+class Solver:
+    """A solution that can be moved along the path. It starts as the unpenalised columns' fit.
+
+    The loss is divided by `scale`, its curvature in the intercept, so that a gradient is about
+    the size of the change in a standardised coefficient that it calls for.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.X, self.settings = problem, problem.X, problem.settings
+        n_rows, n_columns = len(problem.y), len(problem.lasso)
+        self.rows = self.settings.loss.on(problem.y, problem.weights.copy(), problem.offset)
+        self.state = State.with_room(n_rows, n_columns)
+        self.quadratic = Quadratic.with_room(0)
+        self.coordinates = Coordinates.with_room(n_rows, n_columns, self.X.values.size)
+        self.rounded = np.empty(n_rows, np.float32)
+        self.usable = np.isfinite(problem.lasso)
+        self.n_usable = int(self.usable.sum())
+        self.stored = np.r_[np.zeros(len(self.X.dense) + 1), np.diff(self.X.start)]
+        self.max_gram = max(2000, math.isqrt((self.X.dense.size + self.X.values.size) // 4))
+        self.history: deque[tuple[float, np.ndarray, np.ndarray]] = deque(maxlen=3)
+        self.use_gram, self.sweeps, self.lam = True, 0.0, math.inf
+        self._choose(np.flatnonzero(problem.lasso == 0))
+
+        total = (problem.weights * problem.y).sum()
+        self.state.coef[0] = math.log(total) - logsumexp(problem.offset, b=problem.weights)
+        self.scale = 1.0
+        for _ in range(2):  # the first scale is that of a mere guess
+            self._evaluate()
+            curvature = self.rows.curvature.sum()
+            if not (0 < curvature < math.inf and self.state.notes[LOSS] < math.inf):
+                raise ValueError(
+                    f"The deviance overflows with an offset from {problem.offset.min():g} to "
+                    f"{problem.offset.max():g}. Pass the log of an exposure, not the exposure."
+                )
+            self.rows.weights[:] /= curvature
+            self.scale *= curvature
+            self._evaluate()
+            self.state.notes[[KNOWN, STEPS]] = 0
+            self._newton(self.state.coef, self.state.grad, min(self.settings.tol, 1e-12))
+        self.null_deviance = self.deviance
+        self.lasso = np.where(self.usable, problem.lasso / self.scale, np.inf)
+        self.ridge = np.where(self.usable, problem.ridge / self.scale, 0.0)
+        self._screen(0.0)
+        penalized = self.usable & (self.lasso > 0)
+        pull = np.abs(self.state.grad[penalized])
+        largest = (pull / self.lasso[penalized]).max() if (pull > 1e-12).any() else 1.0
+        self.lam = self.lambda_max = largest / max(self.settings.l1_ratio, _RIDGE_L1_RATIO)
+
+    @property
+    def deviance(self) -> float:
+        """The weighted mean deviance of the current solution."""
+        return 2 * self.scale * self.state.notes[LOSS]
+
+    def jump(self, lam: float, coef: np.ndarray) -> None:
+        """Go to a known solution."""
+        self.state.coef[:], self.lam = coef, lam
+        self._choose(np.flatnonzero((coef != 0) | (self.lasso == 0)))
+        self.history.clear()
+        self._evaluate()
+        self._screen(0.0)
+
+    def move(self, lam: float) -> bool:
+        """Go to the solution at `lam`; return whether the KKT conditions hold there."""
+        if self.n_usable > _FEW_COLUMNS and self.settings.l1_ratio > 0:
+            self.lam = min(self.lam, self.lambda_max)
+            while self.lam * _LONGEST_STRIDE > max(lam, 1e-6 * self.lambda_max):
+                if len(self.members) == self.n_usable:
+                    break
+                self._solve(self.lam * _LONGEST_STRIDE, max(self.settings.tol, 1e-5))
+        return self._solve(lam, self.settings.tol)
+
+    def _solve(self, lam: float, tol: float) -> bool:
+        S, l1_ratio = self.state, self.settings.l1_ratio
+        np.multiply(self.lasso, lam * l1_ratio, out=S.lasso, where=self.usable)
+        np.multiply(self.ridge, lam * (1 - l1_ratio), out=S.ridge)
+        anchor, anchor_grad = self._extrapolate(lam)
+        if len(self.members) < self.n_usable:
+            self._admit(lam, anchor_grad)
+        S.notes[STEPS] = 0
+        while True:
+            converged = self._newton(anchor, anchor_grad, tol)
+            if len(self.members) == self.n_usable:
+                break
+            self._screen(lam * l1_ratio)
+            violators = np.flatnonzero((np.abs(S.grad) > S.lasso + tol) & (S.position < 0))
+            if not (converged and len(violators)):
+                break
+            self._add(violators)
+            anchor, anchor_grad = S.coef, S.grad
+        if lam != self.lam or not self.history:
+            self.history.append((lam, S.coef.copy(), S.grad.copy()))
+        self.lam = lam
+        return converged
+
+    def _extrapolate(self, lam: float) -> tuple[np.ndarray, np.ndarray]:
+        """Coefficients and gradient at `lam`, by the polynomial through the last solutions."""
+        points = list(self.history)
+        while len(points) > 1:
+            lams = [point[0] for point in points]
+            shares = [math.prod((lam - b) / (a - b) for b in lams if b != a) for a in lams]
+            if len(set(lams)) == len(lams) and sum(map(abs, shares)) < 10:
+                coef = sum(share * point[1] for share, point in zip(shares, points, strict=True))
+                grad = sum(share * point[2] for share, point in zip(shares, points, strict=True))
+                return np.asarray(coef), np.asarray(grad)
+            del points[0]
+        return self.state.coef, self.state.grad
+
+    def _admit(self, lam: float, predicted_grad: np.ndarray) -> None:
+        """Bring in the columns that are likely to enter at `lam`: a strong rule."""
+        S = self.state
+        if self.n_usable <= _FEW_COLUMNS or lam * self.settings.l1_ratio == 0:
+            self._add(np.flatnonzero(self.usable & (S.position < 0)))
+            return
+        margin = min(abs(self.lam - lam) / lam, 0.5) * (0.5 if len(self.history) > 1 else 1)
+        pull = np.abs(predicted_grad)
+        likely = pull > S.lasso * (1 - margin)
+        if S.notes[DEBT] >= self.price:  # the moment to drop idle columns
+            recent = np.any([point[1][self.members] != 0 for point in self.history], axis=0)
+            likely[self.members] |= recent | (S.coef[self.members] != 0)
+            likely[self.members] |= self.lasso[self.members] == 0
+            self._choose(self.members[likely[self.members]])
+        new = np.flatnonzero(likely & (S.position < 0))
+        if len(new) and len(self.rows.y) > 50 * self.n_usable:  # a pass for each would cost more
+            new = np.flatnonzero((pull > S.lasso * 0.6 * (1 - margin)) & (S.position < 0))
+        if len(new):
+            self._add(new)
+
+    def _choose(self, members: np.ndarray) -> None:
+        self.members = members[:0]
+        self.state.position[:] = -1
+        self.state.notes[KNOWN] = 0
+        self._add(members, known_grad=True)
+
+    def _add(self, new: np.ndarray, known_grad: bool = False) -> None:
+        self.state.position[new] = np.arange(len(new)) + len(self.members)
+        self.members = np.concatenate([self.members, new])
+        if not known_grad:
+            write_gradient(self.X, self.rows.slope, new, self.state.grad)
+        self._plan()
+
+    def _plan(self) -> None:
+        """Choose between a Gram matrix and coordinate descent, by rough costs in nanoseconds."""
+        size, n_rows = len(self.members), len(self.rows.y)
+        dense = n_rows * np.count_nonzero(self.members <= len(self.X.dense))
+        sparse = self.stored[self.members].sum()
+        sweep = 0.3 * dense + 1.2 * sparse
+        step = sweep + 4 * n_rows + 0.2 * size**2
+        gram = size * (0.012 * dense + 0.3 * sparse) + 0.02 * size**3 + n_rows
+        sweeps = max(self.sweeps, 8 + 100 * min(size / n_rows, 1))
+        use_gram = size <= self.max_gram and gram / 8 + 2 * size**2 < sweeps * sweep
+        self.price = gram / step if use_gram else 0.5
+        if use_gram != self.use_gram:
+            self.use_gram, self.state.notes[KNOWN] = use_gram, 0
+        if not use_gram and (np.diff(self.members) < 0).any():  # sweeps then read memory in order
+            self.members.sort()
+            self.state.position[self.members], self.state.notes[KNOWN] = np.arange(size), 0
+        if use_gram and size > len(self.quadratic.x):
+            room = min(2 * size + 64, self.max_gram, self.n_usable)
+            self.quadratic, self.state.notes[KNOWN] = Quadratic.with_room(room), 0
+
+    def _newton(self, anchor: np.ndarray, anchor_grad: np.ndarray, tol: float) -> bool:
+        S, max_iter = self.state, self.settings.max_iter
+        S.notes[SWEEPS] = 0
+        while True:
+            guess = Step(self.members, anchor, anchor_grad, S.lasso, S.ridge)
+            limit = max_iter if self.use_gram else min(max_iter, int(S.notes[STEPS]) + 3)
+            parts = self.X, self.rows, S, self.quadratic, self.coordinates, guess
+            converged = newton.solve(*parts, self.use_gram, self.price, tol, limit)
+            if S.notes[SWEEPS] > self.sweeps:
+                self.sweeps = S.notes[SWEEPS]
+                self._plan()
+            if converged or not limit <= S.notes[STEPS] < max_iter:
+                return converged
+            anchor, anchor_grad = S.coef, S.grad
+
+    def _evaluate(self) -> None:
+        S = self.state
+        S.notes[LOSS] = newton.evaluate(self.X, self.rows, self.members, S.coef, S.grad, S.chosen)
+
+    def _screen(self, strength: float) -> None:
+        S = self.state
+        screen(self.X, self.rows.slope, S.position, self.lasso, strength, self.rounded, S.grad)
