@@ -9,7 +9,7 @@ from pyrocount.losses import *  # noqa: F403
 
 if TYPE_CHECKING:
     from pyrocount.glm import GLM, load
-    from pyrocount.inference import sample_posterior, to_arviz
+    from pyrocount.inference import ConvergenceWarning, sample_posterior, to_arviz
     from pyrocount.models import ElasticNetPrior, HorseshoePrior
     from pyrocount.penalized import elastic_net, elastic_net_cv
     from pyrocount.results import compare
@@ -22,6 +22,7 @@ _LAZY = {
     "load": "glm",
     "ElasticNetPrior": "models",
     "HorseshoePrior": "models",
+    "ConvergenceWarning": "inference",
     "sample_posterior": "inference",
     "to_arviz": "inference",
     "compare": "results",
@@ -31,6 +32,7 @@ _LAZY = {
 
 __all__ = [
     "GLM",
+    "ConvergenceWarning",
     "ElasticNetPrior",
     "HorseshoePrior",
     "compare",

@@ -73,8 +73,7 @@ class Family(TorchDistribution):
     def sample(self, sample_shape: Any = ()) -> Tensor:
         dtype, device = result_type(list(self._given.values()))
         with torch.no_grad():
-            draws = self._sample(self._extended_shape(sample_shape), working_dtype(device))
-        return self._narrow(draws, dtype)
+            return self._sample(self._extended_shape(sample_shape), working_dtype(device)).to(dtype)
 
     def log_prob(self, value: Any) -> Tensor:
         value = self._argument(value)
@@ -84,14 +83,14 @@ class Family(TorchDistribution):
         return self._expanded(result)
 
     def cdf(self, value: Any) -> Tensor:
-        """P(Y ≤ value), for any real value. It has no gradient, and asking for one raises."""
+        """P(Y ≤ value), for any real value. Asking for its gradient raises."""
         value = self._argument(value)
         if self._validate_args:
             require("The argument of cdf", value, NUMBER)
         return self._expanded(self._cdf(value))
 
     def icdf(self, value: Any) -> Tensor:
-        """The smallest y whose cdf reaches ``value``. It has no gradient, and asking for one raises."""
+        """The smallest y whose cdf reaches ``value``. Asking for its gradient raises."""
         value = self._argument(value)
         if self._validate_args:
             require("The argument of icdf", value, PROBABILITY)
@@ -99,9 +98,6 @@ class Family(TorchDistribution):
 
     def _sample(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
         raise NotImplementedError
-
-    def _narrow(self, draws: Tensor, dtype: torch.dtype) -> Tensor:
-        return draws.to(dtype)
 
     def _log_prob(self, value: Value) -> Tensor:
         raise NotImplementedError

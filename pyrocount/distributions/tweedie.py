@@ -119,29 +119,23 @@ class Tweedie(Family):
     def _sample(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
         mu = self._natural("mean", dtype)
         phi, p = self._tensor("dispersion", dtype), self._tensor("power", dtype)
-        phi = phi.where(constraints.POSITIVE.check(phi), torch.nan)
+        # A positive draw that underflows must not pass for an exact zero.
+        smallest = torch.finfo(result_type(list(self._given.values()))[0]).tiny
         if self._member == "tweedie":
-            p = p.where(constraints.POWER.check(p), torch.nan)
-            rate = (mu.log() * (2 - p)).exp_() / (phi * (2 - p))
-            alpha, counts = (2 - p) / (p - 1), sampling.poisson(rate.expand(shape))
-            draws = sampling.gamma(counts * alpha) * (mu / (rate * alpha))
-            return torch.where(counts == 0, 0.0, _nonzero(draws))
+            return sampling.compound(mu, phi, p, shape, smallest)
+        phi = phi.where(constraints.POSITIVE.check(phi), torch.nan)
         if self._member == "poisson":
             return phi * sampling.poisson((mu / phi).expand(shape))
         if self._member == "normal":
             return mu + phi.sqrt() * torch.randn(shape, dtype=dtype, device=mu.device)
         mu = mu.where(mu > 0, torch.nan)
         if self._member == "gamma":
-            return _nonzero(mu * phi * sampling.gamma((1 / phi).expand(shape)))
-        # Michael, Schucany and Haas: one of the two roots for a given deviance, whose product is μ².
+            return (mu * phi * sampling.gamma((1 / phi).expand(shape))).clamp(min=smallest)
+        # Michael, Schucany and Haas: one of the two roots of a deviance, whose product is μ².
         half = 0.5 * phi * mu * torch.randn(shape, dtype=dtype, device=mu.device).square()
         root = 1 + half + (half * (2 + half)).sqrt()
-        return _nonzero(mu * torch.where(torch.rand_like(root) * (1 + root) < 1, root, 1 / root))
-
-    def _narrow(self, draws: Tensor, dtype: torch.dtype) -> Tensor:
-        if draws.dtype == dtype or self._member in ("normal", "poisson"):
-            return draws.to(dtype)
-        return torch.where(draws == 0, 0.0, _nonzero(draws.to(dtype)))
+        ratio = torch.where(torch.rand_like(root) * (1 + root) < 1, root, 1 / root)
+        return (mu * ratio).clamp(min=smallest)
 
     def _parameters(self) -> tuple:
         mean, is_log = self._form("mean", "log_mean")
@@ -173,9 +167,10 @@ class Tweedie(Family):
         work = working_dtype(device)
         phi = self._tensor("dispersion", work)
         value = torch.as_tensor(value, dtype=work, device=device)
-        return dtype, value, self._natural("mean", work), phi.where(phi > 0, torch.nan)
-
-
-def _nonzero(draws: Tensor) -> Tensor:
-    """Keep a positive draw that underflowed from passing for an exact zero."""
-    return draws.clamp(min=torch.finfo(draws.dtype).tiny)
+        mu = self._natural("mean", work)
+        return (
+            dtype,
+            value,
+            mu,
+            phi.where(constraints.POSITIVE.check(phi) & mu.isfinite(), torch.nan),
+        )

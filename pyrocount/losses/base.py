@@ -117,8 +117,9 @@ class Loss(nn.Module):
     def _check(
         self, y: Tensor, mean: Tensor, mask: Any, weights: Any, offset: Any, units: Any
     ) -> None:
-        """Name the input behind a result that is not finite. A diverged prediction is let through."""
-        require("The target", y, self._support(), self._advice, mask)
+        """Name the input behind a result that is not finite. Diverged predictions pass."""
+        support = self._support()
+        require("The target", y, support, self._advice, mask)
         if weights is not None:
             require("weights", weights, constraints.NONNEGATIVE, mask=mask)
         if offset is not None:
@@ -129,9 +130,9 @@ class Loss(nn.Module):
             require("The target", y, _UNEXPOSED, mask=counted & (units == 0))
         if not self._is_log and self._family != "normal":
             advice = f" If the model predicts the log mean, use {self._hint}."
-            require(
-                "The mean y_pred", mean, constraints.NONNEGATIVE, advice, counted & mean.isfinite()
-            )
+            has_zero_mean = support not in (constraints.REAL, constraints.POSITIVE)
+            domain = constraints.NONNEGATIVE if has_zero_mean else constraints.POSITIVE
+            require("The mean y_pred", mean, domain, advice, counted & mean.isfinite())
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         def at_least_float32(x: Tensor) -> Tensor:

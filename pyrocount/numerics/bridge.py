@@ -16,26 +16,25 @@ from torch.autograd import forward_ad
 
 from pyrocount.numerics.ops import FORMULAS, Formula
 from pyrocount.numerics.simd.jets import Key
-from pyrocount.numerics.simd.launch import broadcast_shape, launch
+from pyrocount.numerics.simd.launch import CPU, PLAIN_PYTHON, broadcast_shape, launch
 
 COMPILED_DEVICES = {"cpu"}
 FLOAT32_DEVICES = {"mps"}
 
-_CPU = torch.device("cpu")
-_PLAIN = (Tensor, torch.nn.Parameter)
+_PLAIN = {Tensor, torch.nn.Parameter, *PLAIN_PYTHON}
 
 
 def result_type(args: Sequence[Any]) -> tuple[torch.dtype, torch.device]:
     """The promoted floating dtype of the tensors among ``args``, float32 at least; their device."""
     dtype, device = None, None
     for x in args:
-        if isinstance(x, Tensor):
+        if type(x) not in PLAIN_PYTHON:
             if x.is_floating_point() and dtype is not torch.float64:
                 dtype = torch.float64 if x.dtype is torch.float64 else torch.float32
             if not x.is_cpu:
                 device = x.device
             elif device is None:
-                device = _CPU
+                device = CPU
     return dtype or torch.get_default_dtype(), device or torch.empty(()).device
 
 
@@ -105,8 +104,8 @@ def _higher(key: Key, position: int) -> Key:
 def _remember(ctx: Any, request: tuple, args: Sequence[Any], *slopes: Tensor) -> list[Tensor]:
     """Keep the options on ``ctx``, and return the tensors to save."""
     ctx.request = request
-    ctx.options = [... if isinstance(x, Tensor) else x for x in args]
-    return [*slopes, *[x for x in args if isinstance(x, Tensor)]]
+    ctx.options = [x if type(x) in PLAIN_PYTHON else ... for x in args]
+    return [*slopes, *[x for x in args if type(x) not in PLAIN_PYTHON]]
 
 
 def _recompute(ctx: Any, tensors: Sequence[Tensor], position: int) -> Tensor:
@@ -114,6 +113,10 @@ def _recompute(ctx: Any, tensors: Sequence[Tensor], position: int) -> Tensor:
     (formula, key, _, dtype), saved = ctx.request, iter(tensors)
     args = [next(saved) if x is ... else x for x in ctx.options]
     return _derivative(formula, _higher(key, position), False, dtype, args)
+
+
+def _is_plain_one(x: Tensor) -> bool:
+    return is_eager() and type(x) is Tensor and torch._C._has_storage(x) and x.item() == 1
 
 
 class _OnePass(torch.autograd.Function):
@@ -135,10 +138,11 @@ class _OnePass(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple:
         grads: list[Tensor | None] = [None] * (1 + len(ctx.options))
         saved, again = ctx.saved_tensors, torch.is_grad_enabled()
+        unit = not again and not grad.ndim and _is_plain_one(grad)  # as from `loss.backward()`
         for i, slope in zip(ctx.wanted, saved, strict=False):
             # A saved slope is a constant, and would make the second derivative zero.
             slope = _recompute(ctx, saved[len(ctx.wanted) :], i) if again else slope
-            grads[1 + i] = grad * slope
+            grads[1 + i] = slope if unit else grad * slope
         return tuple(grads)  # autograd sums each over the dimensions that were broadcast
 
 
@@ -240,13 +244,10 @@ def _run(
     dtype: torch.dtype,
 ) -> list[Tensor]:
     """Launch the loop; under a tracer, which would record its result as a constant, as an op."""
-    if not torch.compiler.is_compiling() and not torch._C._len_torch_dispatch_stack():
-        for x in args:
-            if type(x) not in _PLAIN and isinstance(x, Tensor):
-                break
-        else:
-            return _launch(formula, args, keys, summed, dtype)
-    values = [_as_tensor(x, torch.float64, _CPU) if isinstance(x, float) else x for x in args]
+    traced = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack()
+    if not traced and _PLAIN.issuperset(map(type, args)):
+        return _launch(formula, args, keys, summed, dtype)
+    values = [_as_tensor(x, torch.float64, CPU) if isinstance(x, float) else x for x in args]
     options = ",".join(["" if isinstance(x, Tensor) else str(x) for x in values])
     derivatives = ",".join([" ".join([str(i) for i in key]) for key in keys])
     tensors = [x for x in values if isinstance(x, Tensor)]
@@ -261,8 +262,7 @@ def _launch(
     summed: tuple[Key, ...],
     dtype: torch.dtype,
 ) -> list[Tensor]:
-    device = result_type(args)[1]
-    if device.type in COMPILED_DEVICES:
+    if len(keys) > 1 or (device := result_type(args)[1]).type in COMPILED_DEVICES:
         return launch(formula, args, keys, summed, dtype)
     return [_by_torch(formula, args, device).to(dtype).contiguous()]  # `evaluate_constant` alone
 

@@ -1,4 +1,4 @@
-"""The cdf and quantiles of the count families. ``r=None`` is the Poisson, ``gate=None`` no zeros."""
+"""The cdf and quantiles of the count families. For the Poisson, ``r`` and ``gate`` are None."""
 
 from __future__ import annotations
 

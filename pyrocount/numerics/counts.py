@@ -141,10 +141,10 @@ def zero_inflate(y: Real, log_prob: Real, gate: Real, is_logit: bool) -> Real:
         def either(log_prob: Real, gate: Real) -> Real:
             return log_ratio(gate + (1 - gate) * exp(log_prob), (1 - gate) * expm1(log_prob))
 
-        def opened(log_prob: Real, gate: Real) -> Real:
-            return log_prob + log1p(-gate)
-
+        # At gate 0 a zero's probability may underflow. The slope in the gate then overflows.
+        steep = where(y == 0, gate, 0.0) * math.exp(log_range(y))
         representable = (gate > 0) | (log_prob > -log_range(y))
+        opened = log_prob + log1p(-where(y == 0, 0.0, gate)) + steep
         return cases((y == 0) & representable, either, opened, log_prob, gate)
 
     valid = is_gate(gate, is_logit) & (log_prob == log_prob)

@@ -12,7 +12,8 @@ from pyrocount.numerics.special import is_nonnegative, is_positive, logarithm
 def _any_power(y: Real, mean: Real, is_log: bool, p: Real) -> Real:
     def negative(y: Real, mean: Real, p: Real) -> Real:  # possible for p ≤ 0 alone
         log_mean = logarithm(mean, is_log)
-        return exp((1 - p) * log_mean) * (exp(log_mean) / (2 - p) - y / (1 - p))
+        value = exp((1 - p) * log_mean) * (exp(log_mean) / (2 - p) - y / (1 - p))
+        return value + where(p == 0, 0.5 * y * y, 0.0)  # only the normal's mean can reach y
 
     def usual(y: Real, mean: Real, p: Real) -> Real:
         value = tweedie.tweedie_half_deviance(y, mean, is_log, p)

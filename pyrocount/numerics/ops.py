@@ -42,6 +42,8 @@ def exp(x: Real) -> Real:
 
 
 def expm1(x: Real) -> Real:
+    if isinstance(x, Tensor):  # torch takes the slope as the value plus 1, which cancels
+        return where(x < -1, x.exp() - 1, x.expm1())
     return x.expm1()
 
 

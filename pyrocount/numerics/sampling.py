@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyrocount.numerics.bridge import is_eager
+from pyrocount.numerics.bridge import evaluate, is_eager
+from pyrocount.numerics.ops import Real, exp, formula, log, maximum, where
+from pyrocount.numerics.simd.launch import in_parallel
+from pyrocount.numerics.tweedie import is_compound
 
 _BLOCK = 2**14  # each has its own stream, so the number of threads does not change the draws
 _NEARLY_NORMAL = 1e9
@@ -26,15 +28,11 @@ def _by_numpy(draw: Callable[..., np.ndarray], parameter: Tensor) -> Tensor:
     seed, values = int(torch.randint(2**62, (), device="cpu")), parameter.reshape(-1).numpy()
     out = np.empty_like(values)
 
-    def fill(start: int) -> None:
-        block = slice(start, start + _BLOCK)
-        out[block] = draw(np.random.Generator(np.random.SFC64([seed, start])), values[block])
+    def fill(i: int) -> None:
+        block = slice(i * _BLOCK, (i + 1) * _BLOCK)
+        out[block] = draw(np.random.Generator(np.random.SFC64([seed, i])), values[block])
 
-    if len(values) <= _BLOCK:
-        fill(0)
-    else:
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            list(pool.map(fill, range(0, len(values), _BLOCK)))
+    in_parallel(fill, -(-len(values) // _BLOCK))
     return torch.from_numpy(out).view(parameter.shape)
 
 
@@ -56,3 +54,20 @@ def gamma(shape: Tensor) -> Tensor:
     usable = (shape > 0) & (shape < math.inf)
     draws = torch._standard_gamma(torch.where(usable, shape, 1.0))
     return torch.where(usable, draws, shape.sqrt())
+
+
+@formula
+def _summand_count(mu: Real, phi: Real, p: Real) -> Real:
+    return where(is_compound(mu, False, phi, p), exp((2 - p) * log(mu)) / (phi * (2 - p)), math.nan)
+
+
+@formula
+def _summed(count: Real, draw: Real, rate: Real, alpha: Real, mu: Real, smallest: Real) -> Real:
+    return where(count == 0, 0.0, maximum(draw * (mu / (rate * alpha)), smallest))
+
+
+def compound(mu: Tensor, phi: Tensor, p: Tensor, shape: torch.Size, smallest: float) -> Tensor:
+    """Tweedie draws for 1 < p < 2. A positive one is at least ``smallest``, never a false zero."""
+    rate, alpha = evaluate(_summand_count, mu, phi, p), (2 - p) / (p - 1)
+    count = poisson(rate.expand(shape))
+    return evaluate(_summed, count, gamma(count * alpha), rate, alpha, mu, smallest)

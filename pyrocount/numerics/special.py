@@ -74,13 +74,19 @@ def divergence(x: Real, u: Real, gap: Real) -> Real:
     return where(near, x * v * v * polynomial(v, _EXP_REMAINDER), gap - x * u)
 
 
-def exp_remainder(a: Real, u: Real) -> Real:
-    """(exp(au) − 1 − au)/a, which is smooth through a = 0."""
-    x = a * u
-    near = abs(x) < _SERIES_RADIUS
-    v = where(near, x, 0.0)
-    inverse = 1 / (a if isinstance(a, float) else where(a == 0, 1.0, a))
-    return where(near, u * v * polynomial(v, _EXP_REMAINDER), (expm1(x) - x) * inverse)
+def exp_integral(a: Real, b: Real, u: Real) -> Real:
+    """∫ exp(at) − exp(bt) dt from 0 to u, smooth through a = 0 and b = 0."""
+
+    def part(c: Real) -> tuple[Real, Real]:
+        """∫ exp(ct) dt, less u where that would cancel; and how much was taken off."""
+        near = abs(c * u) < _SERIES_RADIUS
+        v = where(near, c * u, 0.0)
+        series = u * v * polynomial(v, _EXP_REMAINDER)
+        whole = expm1(c * u) * (1 / where(c == 0, 1.0, c))
+        return where(near, series, whole), where(near, 1.0, 0.0)
+
+    (first, first_less), (second, second_less) = part(a), part(b)
+    return first - second + (first_less - second_less) * u
 
 
 def log_mean_over(y: Real, mean: Real, is_log: bool) -> Real:

@@ -20,6 +20,7 @@ from pyrocount.numerics.counts import (
     poisson_saturated,
 )
 from pyrocount.numerics.ops import (
+    Formula,
     Real,
     cases,
     exp,
@@ -79,16 +80,28 @@ def _by_fraction(a: Real, b: Real, x: Real, y: Real, gap: Real) -> Real:
 
 def _by_quadrature(a: Real, b: Real, x: Real, y: Real, gap: Real) -> Real:
     """The same for large a and b: the integral of a nearly normal density in the log odds."""
-    end = 108 / (gap + sqrt(gap * gap + 108 * ((a + b) * x * y)))  # where it has fallen by e⁻⁵⁴
     # Written from the side of the smaller of x and y, so that the exponent's terms stay small.
     shape, share, sign = where(x < y, (a, x, -1.0), (b, y, 1.0))
 
-    def step(k: Real, state: tuple, a: Real) -> tuple:
-        t = sign * end * (0.5 * look_up(_NODES, k) + 0.5)
-        density = exp(shape * t - (a + b) * log1p(share * expm1(t)))
-        return (state[0] + look_up(_WEIGHTS, k) * density,), a > 0
+    def density(t: Real) -> Real:
+        return exp(shape * sign * t - (a + b) * log1p(share * expm1(sign * t)))
 
-    return 0.5 * end * iterate(step, len(_NODES), (0.0,), a)[0]
+    return tail_integral(density, tail_length(gap, (a + b) * x * y))
+
+
+def tail_length(slope: Real, curvature: Real) -> Real:
+    """Where exp(−slope·t − curvature·t²/2) has fallen to e⁻⁵⁴."""
+    return 108 / (slope + sqrt(slope * slope + 108 * curvature))
+
+
+def tail_integral(density: Formula, length: Real) -> Real:
+    """The integral from 0 to ``length`` of a density that falls about as a normal's tail does."""
+
+    def step(k: Real, state: tuple, length: Real) -> tuple:
+        value = density(length * (0.5 * look_up(_NODES, k) + 0.5))
+        return (state[0] + look_up(_WEIGHTS, k) * value,), length > 0
+
+    return 0.5 * length * iterate(step, len(_NODES), (0.0,), length)[0]
 
 
 def normal_tail(z: Real) -> Real:

@@ -9,23 +9,18 @@ from __future__ import annotations
 import math
 
 from pyrocount.numerics.counts import checked, poisson_log_prob
-from pyrocount.numerics.ops import Real, cases, exp, floor, formula, log, where
+from pyrocount.numerics.ops import Real, cases, exp, expm1, floor, formula, log, where
 from pyrocount.numerics.special import (
     LOG_2PI,
-    exp_remainder,
+    divergence,
+    exp_integral,
     is_nonnegative,
     is_positive,
     log_mean_over,
-    logarithm,
     natural,
     stirling_error,
 )
 from pyrocount.numerics.tweedie_series import log_correction
-
-
-def two_minus_power(y: Real, p: Real) -> Real:
-    """y^(2−p), by the smaller exponent: near p = 1 the density magnifies its rounding."""
-    return where(p < 1.5, y, 1.0) * exp(where(p < 1.5, 1 - p, 2 - p) * log(y))
 
 
 @formula
@@ -33,22 +28,24 @@ def tweedie_half_deviance(y: Real, mean: Real, is_log: bool, p: Real) -> Real:
     """Half the unit deviance for any p, with y > 0, or y = 0 and p < 2."""
 
     def positive(y: Real, mean: Real, p: Real) -> Real:
-        u = log_mean_over(y, mean, is_log)
-        return two_minus_power(y, p) * (exp_remainder(2 - p, u) - exp_remainder(1 - p, u))
+        return exp_integral(2 - p, 1 - p, log_mean_over(y, mean, is_log))
 
-    def zero(y: Real, mean: Real, p: Real) -> Real:
-        def moment(mean: Real, p: Real) -> Real:
-            return exp((2 - p) * logarithm(mean, is_log)) * (1 / (2 - p))
+    def half_deviance(y: Real, mean: Real, p: Real) -> Real:
+        # A multiple of y^(2−p), or at y = 0 of μ^(2−p): one exponential serves both.
+        log_base = log(where(y > 0, y, 1.0 if is_log else mean))
+        log_base = where(y > 0, log_base, mean) if is_log else log_base
+        factor = cases(y > 0, positive, 1 / where(p == 2, 1.0, 2 - p), y, mean, p)
+        return exp((2 - p) * log_base) * factor
 
-        return cases(is_positive(mean, is_log), moment, 0.0, mean, p)
-
-    return cases(y > 0, positive, zero, y, mean, p)
+    return cases((y > 0) | is_positive(mean, is_log), half_deviance, 0.0, y, mean, p)
 
 
 @formula
 def tweedie_saturated(y: Real, dispersion: Real, p: Real) -> Real:
     def positive(y: Real, phi: Real, p: Real) -> Real:
-        rate = two_minus_power(y, p) / (phi * (2 - p))
+        # y^(2−p) by the smaller exponent, since near p = 1 the series magnifies its rounding.
+        power = where(p < 1.5, y, 1.0) * exp(where(p < 1.5, 1 - p, 2 - p) * log(y))
+        rate = power / (phi * (2 - p))
         log_rate = (2 - p) * log(y) - log(phi) - log(2 - p)
         return log_correction(rate, log_rate, p) - 0.5 * (LOG_2PI + log(phi) + p * log(y))
 
@@ -105,7 +102,8 @@ def scaled_poisson_log_prob(y: Real, mean: Real, is_log: bool, dispersion: Real)
 @formula
 def gamma_half_deviance(y: Real, mean: Real, is_log: bool) -> Real:
     """y/μ − 1 − log(y/μ)."""
-    return -exp_remainder(-1.0, log_mean_over(y, mean, is_log))
+    u = -log_mean_over(y, mean, is_log)
+    return divergence(1.0, u, expm1(u))
 
 
 @formula

@@ -25,9 +25,15 @@ from pyrocount.numerics.ops import (
     sqrt,
     where,
 )
-from pyrocount.numerics.special import is_positive, logarithm, natural
-from pyrocount.numerics.tails import count_tails, normal_tail, scaled_normal_tail
-from pyrocount.numerics.tweedie import is_compound, member_log_prob
+from pyrocount.numerics.special import exp_integral, is_positive, logarithm, natural
+from pyrocount.numerics.tails import (
+    count_tails,
+    normal_tail,
+    scaled_normal_tail,
+    tail_integral,
+    tail_length,
+)
+from pyrocount.numerics.tweedie import is_compound, member_log_prob, tweedie_saturated
 
 _NODES = 128
 _FEW = 48.0  # a Poisson count with a mean up to this stays below _NODES
@@ -46,60 +52,53 @@ def _inverse_gaussian_tails(v: Real, xi: Real, p: Real) -> tuple[Real, Real]:
 
 
 def _compound_tails(v: Real, xi: Real, p: Real) -> tuple[Real, Real]:
-    """A Poisson mixture, with mean count λ, of gamma distributions of shape jα at x."""
-
-    def mixture(v: Real, xi: Real, p: Real) -> Real:
-        rate, alpha, x = 1 / (xi * (2 - p)), (2 - p) / (p - 1), v / (xi * (p - 1))
-        return cases((rate <= _FEW) | (alpha <= 1), _over_counts, _by_parts, v, rate, alpha, x)
-
     rate = 1 / (xi * (2 - p))
-    tail = cases((xi < 1e-7) & (rate * (p - 1) > 4), _nearly_normal, mixture, v, xi, p)
-    rest = maximum(-expm1(-rate) - tail, 0.0)
-    return where(v > 1, (rest, tail), (tail, rest))
+    smooth = (rate > _FEW) & (rate * (p - 1) > 4) & (xi < 0.05)
+    outer = cases(smooth, _by_density, _by_mixture, v, xi, p)
+    inner = maximum(-expm1(-rate) - outer, 0.0)
+    return where(v > 1, (inner, outer), (outer, inner))
 
 
-def _over_counts(v: Real, rate: Real, alpha: Real, x: Real) -> Real:
-    """The outer tail as Σⱼ P(N = j) P(gamma j lies in it), every h-th term if the weights are wide."""
-    stride = where(rate > _FEW, floor(0.42 * sqrt(rate)), 1.0)
-    first = maximum(floor(rate - 9 * sqrt(rate)), 1.0)
+def _by_density(v: Real, xi: Real, p: Real) -> Real:
+    """The tail away from the mean, integrated in w = v^(1 − p/3), which is nearly normal."""
+    c, sign = 1 - p / 3, where(v > 1, 1.0, -1.0)
+    start, sd = expm1(c * log(v)), c * sqrt(xi)
+
+    def density(z: Real) -> Real:
+        t = log1p(start + sign * sd * z) / c
+        half_deviance = exp((2 - p) * t) * exp_integral(2 - p, 1 - p, -t)
+        return exp(tweedie_saturated(exp(t), xi, p) - half_deviance / xi + (1 - c) * t)
+
+    length = tail_length(abs(start) / sd, 1.0)
+    length = where(v > 1, length, minimum(length, (1 + start) / sd))
+    return where(length > 1e-6, sqrt(xi) * tail_integral(density, length), 0.0)
+
+
+def _by_mixture(v: Real, xi: Real, p: Real) -> Real:
+    """The same tail as Σⱼ P(N = j) P(a gamma of shape jα lies in it), with N Poisson of mean λ.
+
+    With many counts to cover, either the gamma factor is smooth (α ≤ 1) and every h-th term is
+    enough, or it is a sharp step, and the counts on one side of it add up to a Poisson tail.
+    """
+    rate, alpha, x = 1 / (xi * (2 - p)), (2 - p) / (p - 1), v / (xi * (p - 1))
+    sharp = (rate > _FEW) & (alpha > 1)
+    stride = where((rate > _FEW) & ~sharp, floor(0.42 * sqrt(rate)), 1.0)
+    first = maximum(floor(where(sharp, (x - 9 * sqrt(x)) / alpha, rate - 9 * sqrt(rate))), 1.0)
 
     def step(k: Real, state: tuple, v: Real) -> tuple:
         j = first + k * stride
         weight = stride * exp(poisson_saturated(j) - poisson_half_deviance(j, rate, False))
         above, below = count_tails(j * alpha, x)
         total = state[0] + weight * where(v > 1, above, below)
-        return (total,), (j < rate) | (weight * where(v > 1, 1.0, below) > 1e-16 * total + 1e-40)
+        weighty = (j < rate) | (weight * where(v > 1, 1.0, below) > 1e-16 * total + 1e-40)
+        return (total, j), (sharp & (below > 1e-18)) | (~sharp & weighty)
 
-    return iterate(step, _NODES, (0.0,), v)[0]
+    def beyond(last: Real) -> Real:
+        fewer, more = count_tails(where(v > 1, last + 1, first), rate)
+        return where(v > 1, more, maximum(fewer - exp(-rate), 0.0))
 
-
-def _by_parts(v: Real, rate: Real, alpha: Real, x: Real) -> Real:
-    """The same for α > 1, where the gamma factor is a step too sharp for that stride.
-
-    Summed by parts, the step's differences are the weights, and the Poisson tail is smooth on them.
-    """
-    stride = where(x > _FEW, maximum(floor(0.42 * sqrt(x) / alpha), 1.0), 1.0)
-    first = maximum(floor((x - 9 * sqrt(x)) / alpha - 1), 0.0)
-
-    def step(k: Real, state: tuple, v: Real) -> tuple:
-        j = first + k * stride
-        above, below = where(j > 0, count_tails(maximum(j, 1.0) * alpha, x), (0.0, 1.0))
-        next_above, next_below = count_tails((j + 1) * alpha, x)
-        weight = stride * where(j * alpha < x, next_above - above, below - next_below)
-        at_most, more = count_tails(j + 1, rate)
-        return (state[0] + weight * where(v > 1, more, at_most),), next_below > 1e-18
-
-    return iterate(step, _NODES, (0.0,), v)[0]
-
-
-def _nearly_normal(v: Real, xi: Real, p: Real) -> Real:
-    """The gamma distribution with the same three moments, off by under ξ/100.
-
-    For tiny ξ that is less than the mixture loses to rounding in jα.
-    """
-    shape = 4 / (p * p * xi)
-    above, below = count_tails(shape, shape * maximum(1 + 0.5 * p * (v - 1), 0.0))
-    return where(v > 1, above, below)
+    total, last = iterate(step, _NODES, (0.0, 0.0), v)
+    return total + cases(sharp, beyond, 0.0, last)
 
 
 _TAILS = {

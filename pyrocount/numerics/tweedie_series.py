@@ -39,7 +39,8 @@ _TERMS = 128
 _CLEAR_OF_ZERO = 48.0  # from λ/(p − 1) this large, the bump is below e⁻⁴⁸ at j = 0
 
 # The saddle-point expansion of the logarithm in ξ = φy^(p−2), from the cumulants
-# κₙ = ξⁿ⁻¹ p(2p − 1)(3p − 2)⋯. Row n − 1 is the coefficient of ξⁿ as a polynomial in (p − 1)(2 − p).
+# κₙ = ξⁿ⁻¹ p(2p − 1)(3p − 2)⋯. The rows are the coefficients of ξ, ξ², … as polynomials in
+# (p − 1)(2 − p).
 # fmt: off
 _EXPANSION = [
     [-0.08333333333333333, -0.041666666666666664],

@@ -145,7 +145,7 @@ def _loop(
 
 @intrinsic
 def call_kernel(_: Any, address: Any, rows: Any, table: Any) -> Any:
-    """In numba code: run the kernel at ``address`` on ``rows`` rows, with an int64 array as table."""
+    """In numba code: run the kernel at ``address`` on ``rows`` rows; the table is int64."""
 
     def codegen(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
         data = context.make_array(table)(context, builder, values[2]).data

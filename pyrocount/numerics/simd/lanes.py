@@ -17,7 +17,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-WIDTH = 16
+WIDTH = 32  # several registers' worth, so that the processor has independent work
 FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
 INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
 FLAGS = ir.VectorType(ir.IntType(1), WIDTH)

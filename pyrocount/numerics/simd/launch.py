@@ -23,6 +23,10 @@ from pyrocount.numerics.simd.kernel import ROWS, SHARED, cached, call_kernel, ke
 BLOCK = 4096
 """Rows per call of a kernel. Sums are taken block by block, so threads do not change them."""
 
+CPU = torch.device("cpu")
+PLAIN_PYTHON = (type(None), bool, str, float)
+"""What an argument is if not a tensor. `isinstance(x, Tensor)` is slow to say no."""
+
 _SHORTEST_LINE = 256  # shorter rows of a broadcast are cheaper to copy out than to run one by one
 _TYPES = {
     torch.float64: memory.FLOAT64,
@@ -39,12 +43,31 @@ _parallel_for = ctypes.CDLL(
 _parallel_for.argtypes = [*[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_char_p]
 
 
+def in_parallel(task: Callable[[int], None], count: int) -> None:
+    """Call ``task(0)`` … ``task(count − 1)`` on torch's threads. It should release the GIL."""
+    errors: list[BaseException] = []
+    done: list[int] = []
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+    def run(first: int, last: int, _: Any) -> None:
+        try:
+            for i in range(first, last):
+                task(i)
+                done.append(i)
+        except BaseException as error:  # it cannot cross the C frames
+            errors.append(error)
+
+    _parallel_for(0, count, 1, run, None)
+    if len(done) < count:
+        raise errors[0] if errors else KeyboardInterrupt
+
+
 def broadcast_shape(args: Sequence[Any]) -> torch.Size:
     """The shape that the tensors among ``args`` broadcast to."""
     shape = torch.Size()
     for x in args:
-        if isinstance(x, Tensor) and x.ndim and x.shape != shape:
-            shape = torch.broadcast_shapes(shape, x.shape) if shape else x.shape
+        if type(x) not in PLAIN_PYTHON and len(other := x.shape) and other != shape:
+            shape = torch.broadcast_shapes(shape, other) if len(shape) else other
     return shape
 
 
@@ -55,7 +78,7 @@ def launch(
     summed: tuple[Key, ...],
     dtype: torch.dtype,
 ) -> list[Tensor]:
-    """The derivatives ``keys`` of ``formula(*args)``, those in ``summed`` added over all elements."""
+    """The derivatives ``keys`` of ``formula(*args)``, those in ``summed`` as totals."""
     shape = broadcast_shape(args)
     size = math.prod(shape)
     columns = shape[-1] if shape and shape[-1] >= _SHORTEST_LINE else size
@@ -64,7 +87,7 @@ def launch(
     strides: list[int] = []  # and its bytes per line, per column and per block
     alive, layout = [], ""
     for x in args:
-        if isinstance(x, Tensor):
+        if type(x) not in PLAIN_PYTHON:
             if x.dtype not in _TYPES:
                 x = x.to(torch.float32 if x.is_floating_point() else torch.int64)
             if (count := x.numel()) == 1:
@@ -92,7 +115,7 @@ def launch(
     layout += "qq" * len(keys)
     if size == columns <= BLOCK:
         outputs = [
-            torch.empty(() if key in summed else shape, dtype=dtype, device="cpu") for key in keys
+            torch.empty(() if key in summed else shape, dtype=dtype, device=CPU) for key in keys
         ]
         for out in outputs:
             table += out.data_ptr(), _TYPES[dtype]
@@ -102,10 +125,10 @@ def launch(
     blocks, outputs = size // columns * -(-columns // BLOCK), []
     for key in keys:
         if key in summed:
-            out = torch.empty(blocks, dtype=torch.float64, device="cpu")
+            out = torch.empty(blocks, dtype=torch.float64, device=CPU)
             strides += 0, 0, out.itemsize
         else:
-            out = torch.empty(shape, dtype=dtype, device="cpu")
+            out = torch.empty(shape, dtype=dtype, device=CPU)
             strides += columns * out.itemsize, out.itemsize, 0
         outputs.append(out)
         table += out.data_ptr(), _TYPES[out.dtype]

@@ -1,4 +1,4 @@
-"""Loads and stores of a compiled loop. Element types are read at run time, so one loop serves all."""
+"""Loads and stores of a compiled loop. It reads dtypes at run time, so one loop serves all."""
 
 from __future__ import annotations
 

@@ -1,0 +1,159 @@
+"""Laws that hold for all parameters, and the samplers. Each fit test has a false-alarm rate of 1e-4."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from torch.testing import assert_close
+
+import pyrocount as pc
+from tests import oracles
+from tests.distributions.cases import every_case, over
+from tests.oracles import doubles
+
+ALPHA = 1e-4
+
+
+def logarithmic(low, high):
+    return st.floats(math.log(low), math.log(high)).map(math.exp)
+
+
+def check_moments(dist, y, mass):
+    assert mass.sum().item() == pytest.approx(1, abs=1e-10)
+    assert (mass @ y).item() == pytest.approx(dist.mean.item(), rel=1e-9)
+    assert (mass @ (y - dist.mean) ** 2).item() == pytest.approx(dist.variance.item(), rel=1e-9)
+
+
+@given(logarithmic(1e-3, 50), logarithmic(0.3, 1e12), st.floats(0, 0.99))
+def test_count_masses_sum_to_the_moments_and_the_cdf(mu, r, gate):
+    y, mu = torch.arange(8000, dtype=torch.float64), doubles(mu)
+    for dist in (
+        pc.NegativeBinomial2(mu, r),
+        pc.ZeroInflatedPoisson(mu, gate=gate),
+        pc.ZeroInflatedNegativeBinomial2(mu, r, gate=gate),
+    ):
+        check_moments(dist, y, dist.log_prob(y).exp())
+        assert_close(dist.cdf(y), dist.log_prob(y).exp().cumsum(0), rtol=0, atol=1e-13)
+
+
+@given(logarithmic(1e-3, 1e3), logarithmic(0.01, 20), st.floats(1.05, 1.85))
+def test_tweedie_integrates_to_its_moments(mu, xi, p):
+    dist, step = pc.Tweedie(doubles(mu), xi * mu ** (2 - p), p), 1 / 64
+    y = mu * torch.arange(-200, 10, step, dtype=torch.float64).exp()
+    mass = torch.cat([dist.log_prob(doubles([0])).exp(), dist.log_prob(y).exp() * y * step])
+    check_moments(dist, torch.cat([doubles([0]), y]), mass)
+
+
+@over("normal", "poisson", "gamma", "inverse_gaussian")
+def test_classical_moments(case):
+    dist = case.make()
+    assert dist.mean == 4
+    assert dist.variance == (2 if case.step else pytest.approx(case.oracle.var()))
+
+
+@given(
+    logarithmic(1e-3, 1e3), logarithmic(1e-3, 1e3), st.floats(1.01, 1.99), logarithmic(1e-20, 1e20)
+)
+def test_tweedie_scaling_law(mu, phi, p, c):
+    y = doubles([0, 0.3, 1, 4]) * mu
+    scaled = pc.Tweedie(c * mu, c ** (2 - p) * phi, p).log_prob(c * y) + (y > 0) * doubles(c).log()
+    assert_close(scaled, pc.Tweedie(mu, phi, p).log_prob(y), rtol=1e-10, atol=1e-10)
+
+
+def discrete_fit(draws, cdf):
+    edges = np.unique(np.quantile(draws, np.linspace(0.02, 0.98, 25), method="lower"))
+    expected = np.diff(cdf(edges), prepend=0, append=1) * len(draws)
+    observed = np.bincount(np.searchsorted(edges, draws), minlength=len(expected))
+    return stats.chisquare(observed, expected).pvalue
+
+
+def mixed_fit(draws, cdf):
+    """The share of zeros, and then the positives on their own."""
+    atom = float(cdf(np.zeros(1))[0]) if draws.min() >= 0 else 0.0
+    zeros = stats.binomtest(int((draws == 0).sum()), len(draws), atom).pvalue
+    return min(zeros, stats.kstest((cdf(draws[draws != 0]) - atom) / (1 - atom), "uniform").pvalue)
+
+
+@every_case
+@pytest.mark.parametrize("chunk", [1000, 40_000])  # torch's samplers, and NumPy's on threads
+def test_draws_fit_the_oracle_and_follow_the_seed(case, chunk):
+    dist = case.make(*case.tensors())
+    draws = torch.cat([dist.sample((chunk,)) for _ in range(40_000 // chunk)])
+    assert (discrete_fit if case.step else mixed_fit)(draws.numpy(), case.oracle.cdf) > ALPHA
+    torch.manual_seed(0)
+    assert torch.equal(dist.sample((chunk,)), draws[:chunk])
+    assert not torch.equal(dist.sample((chunk,)), draws[:chunk])
+
+
+@pytest.mark.parametrize(
+    "row", [(300, 300, 1.6), (200, 0.5, 1.3), (3, 1, 1.01), (1, 20, 1.95), (5, 1e-20, 1.4)]
+)
+def test_tweedie_draws_fit_the_cdf(row):
+    dist = pc.Tweedie(*doubles(row))
+    assert mixed_fit(dist.sample((10_000,)).numpy(), lambda y: dist.cdf(y).numpy()) > ALPHA
+
+
+@pytest.mark.parametrize("rate", [5e8, 1e14, 1e22])
+def test_huge_counts_are_drawn_with_the_right_spread(rate):
+    draws = pc.NegativeBinomial2(doubles(rate), math.inf).sample((20_000,))
+    assert stats.kstest((draws - rate) / rate**0.5, "norm").pvalue > ALPHA
+
+
+def test_a_positive_draw_never_underflows_to_the_mass_at_zero():
+    dist = pc.Tweedie(1.0, 1000.0, 1.999)
+    zeros = int((dist.sample((20_000,)) == 0).sum())
+    assert stats.binomtest(zeros, 20_000, math.exp(-1)).pvalue > ALPHA
+
+
+@pytest.mark.parametrize("p", [1.005, 1.08, 1.09, 1.49, 1.58, 1.7, 1.99])
+@pytest.mark.parametrize("rate", [0.05, 6, 47, 49, 250])
+def test_tweedie_cdf_against_mpmath(p, rate):
+    phi = 2 ** (2 - p) / (rate * (2 - p))
+    y = 2 * np.exp(np.array([-4, -0.01, 0.1, 3]) * min(1, (rate * (2 - p)) ** -0.5))
+    truth = [float(oracles.tweedie_cdf(x, 2, phi, p)) for x in y]
+    np.testing.assert_allclose(pc.Tweedie(2.0, phi, p).cdf(doubles(y)), truth, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("rate", [1e2, 1e4, 1e6, 1e8, 1e10])
+def test_tweedie_cdf_against_the_noncentral_chi_square(rate, path):
+    y = 1 + np.linspace(-4, 4, 9) * (2 / rate) ** 0.5
+    truth = stats.ncx2.sf(2 * rate, 2, 2 * rate * y)
+    ours = pc.Tweedie(1.0, 2 / rate, 1.5).cdf(doubles(y)).cpu()
+    np.testing.assert_allclose(ours, truth, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("power", [1.02, 1.3, 1.6, 1.9, 2, 3])
+def test_icdf_inverts_cdf(power):
+    phi, q = 10 ** (torch.rand(1000, dtype=torch.float64) * 11 - 10), torch.rand(1000).double()
+    q[:4] = doubles([1e-9, 1e-5, 1 - 1e-5, 1 - 1e-9])
+    dist = pc.Tweedie(2.0, phi, power)
+    assert_close(dist.cdf(dist.icdf(q)), q.maximum(dist.cdf(0.0)), rtol=0, atol=1e-10)
+
+
+def test_count_cdf_and_quantiles_over_a_wide_range(path):
+    rng = np.random.default_rng(0)
+    r, q = 10 ** rng.uniform(-3, 7, 2000), rng.random(2000)
+    success = 1 / (1 + 10 ** rng.uniform(-3, 8, 2000) / r)
+    dist = pc.NegativeBinomial2(doubles(r * (1 - success) / success), doubles(r))
+    k = dist.icdf(doubles(q))
+    np.testing.assert_array_equal(k.cpu(), stats.nbinom.ppf(q, r, success))
+    np.testing.assert_allclose(dist.cdf(k).cpu(), stats.nbinom.cdf(k.cpu(), r, success), 0, 1e-11)
+
+
+@over("nb2", "zip", "zinb", "poisson")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_icdf_of_the_cdf_of_a_count_is_that_count(case, dtype):
+    dist, y = case.make(), torch.arange(14, dtype=dtype) * case.step
+    assert torch.equal(dist.icdf(dist.cdf(y)), y)
+
+
+@every_case
+def test_the_ends(case):
+    dist = case.make()
+    assert dist.cdf(torch.tensor([-math.inf, -1e30, 1e30, math.inf])).tolist() == [0, 0, 1, 1]
+    lowest = -math.inf if case.fixed.get("power") == 0 else 0
+    assert dist.icdf(torch.tensor([0.0, 1.0])).tolist() == [lowest, math.inf]
