@@ -65,3 +65,37 @@ def smooth_weights(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
             smoothed, pareto_k = array_stats.psislw(-log_ratios[finite])  # takes a log likelihood
     weights[finite] = softmax(smoothed)
     return weights, float(pareto_k)
+
+
+def pareto_tail_length(draws: int, efficiency: float) -> int:
+    """How many of the largest importance ratios ArviZ smooths."""
+    length = min(draws / 5, 3 * (draws / efficiency) ** 0.5)
+    return int(np.ceil(length) if LEGACY else length)
+
+
+def pareto_tail_sizes(log_tail: np.ndarray, log_cutoff: np.ndarray) -> tuple[np.ndarray, ...]:
+    """For each row of log ratios, the largest 0: how many ArviZ keeps in the tail, and its cutoff.
+
+    ArviZ 0.23 leaves out those that tie with the cutoff or underflow.
+    """
+    if not LEGACY:
+        return np.full(len(log_tail), log_tail.shape[1]), log_cutoff
+    log_cutoff = np.maximum(log_cutoff, np.log(np.finfo(float).tiny))
+    return (log_tail > log_cutoff[:, None]).sum(1), log_cutoff
+
+
+def loo_result(
+    elpd: xr.DataArray, p: xr.DataArray, pareto_k: xr.DataArray, draws: int, good_k: float
+) -> Any:
+    """What ``arviz.loo(pointwise=True)`` returns, from the values of each row."""
+    total, se = float(elpd.values.sum()), float(np.sqrt(elpd.size * elpd.values.var()))
+    counts = {"n_samples": draws, "n_data_points": elpd.size}
+    counts["warning"] = bool((pareto_k > good_k).any())
+    last = {"pareto_k": pareto_k, "scale": "log", "good_k": good_k}
+    if LEGACY:
+        fields = {"elpd_loo": total, "se": se, "p_loo": float(p.values.sum()), **counts}
+        fields |= {"loo_i": elpd.rename("loo_i"), **last}
+        return arviz.ELPDData(data=list(fields.values()), index=list(fields))
+    from arviz_stats.utils import ELPDDataLOO
+
+    return ELPDDataLOO(elpd=total, se=se, p=float(p.values.sum()), elpd_i=elpd, **counts, **last)

@@ -126,7 +126,7 @@ def _observed(y: Any) -> xr.Dataset:
 def _encode(training: Training) -> tuple[xr.Dataset, dict[str, Any]]:
     """The training data as numbers, and how to read them back."""
     source = training.source
-    arrays = {role: ("obs", values) for role, values in training.arrays.items() if role != "y"}
+    arrays = {role: ("obs", values) for role, values in training.arrays.items()}
     if sp.issparse(source):
         entries = source.tocoo()
         parts = {"X_row": entries.row, "X_column": entries.col, "X_value": entries.data}

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pyrocount.design import DesignSpec, Term
 from pyrocount.inference.trust import rhat_and_ess
 from pyrocount.models import ModelSpec, Names
 
@@ -28,20 +31,51 @@ def labels(spec: ModelSpec, name: str) -> list[str]:
     return [i if name == "coef" and i not in dims else f"{name}[{i}]" for i in items]
 
 
+def group_effects(spec: ModelSpec) -> list[str]:
+    return [Names.of(name).effect(g) for name, d in spec.predictors.items() for g in d.groups]
+
+
 def summary(
-    spec: ModelSpec, posterior: xr.Dataset, exponentiate: bool, prob: float
+    spec: ModelSpec, posterior: xr.Dataset, names: Iterable[str], exponentiate: bool, prob: float
 ) -> pd.DataFrame:
-    names = list(spec.dims)
-    on_link_scale = set(names) - set(spec.constants)
-    for predictor, design in spec.predictors.items():
-        on_link_scale -= {Names.of(predictor).sd(group) for group in design.groups}
+    levels, on_link_scale = tails(prob), set(group_effects(spec))
+    for predictor in map(Names.of, spec.predictors):
+        on_link_scale |= {predictor.intercept, predictor.coef}
     frames = []
     for name in names:
         x = posterior[name].values.reshape(posterior.sizes["chain"], posterior.sizes["draw"], -1)
         shown = np.exp(x) if exponentiate and name in on_link_scale else x
-        lower, upper = np.quantile(shown, tails(prob), (0, 1))
+        lower, upper = np.quantile(shown, levels, (0, 1))
         rhat, ess = rhat_and_ess(x) if x.shape[1] >= 8 else (np.nan, np.nan)
         columns = {"mean": shown.mean((0, 1)), "sd": shown.std((0, 1), ddof=1)}
         columns |= {"lower": lower, "upper": upper, "ess_bulk": ess, "r_hat": rhat}
-        frames.append(pd.DataFrame(columns, labels(spec, name)))
+        frames.append(pd.DataFrame(columns, labels(spec, name)[: x.shape[2]]))
     return pd.concat(frames).rename_axis("parameter")
+
+
+def relativities(spec: ModelSpec, values: dict[str, np.ndarray], prob: float) -> pd.DataFrame:
+    """The rate ratios of the mean's factors and groups, from draws (..., draw)."""
+    (low, high), design, names = tails(prob), spec.predictors["mean"], Names.of("mean")
+    parts = [
+        (term.label, *_against_base(design, term, values[names.coef]))
+        for term in design.terms
+        if term.factors and term.columns and not term.numeric
+    ]
+    parts += [(g, list(levels), values[names.effect(g)], -1) for g, levels in design.groups.items()]
+    keys, rows = [], []
+    for label, levels, effects, base in parts:
+        keys += [(label, level) for level in levels]
+        ratios = np.exp(np.quantile(effects, (0.5, low, high), 1))
+        rows += zip(*ratios, np.arange(len(levels)) == base, strict=True)
+    index = pd.MultiIndex.from_tuples(keys, names=["factor", "level"])
+    return pd.DataFrame(rows, index, ["relativity", "lower", "upper", "base"])
+
+
+def _against_base(design: DesignSpec, term: Term, coef: np.ndarray) -> tuple[list, np.ndarray, int]:
+    """A term's cells, their log ratios to the base cell, and that cell's position."""
+    factors = [design.factors[name] for name in term.factors]
+    cells = list(itertools.product(*(factor.levels for factor in factors)))
+    base, columns = cells.index(tuple(factor.base for factor in factors)), term.table.ravel()
+    effects = np.where(columns[:, None] < 0, 0.0, coef[term.columns.start + columns.clip(0)])
+    levels = [cell[0] if len(cell) == 1 else ":".join(map(str, cell)) for cell in cells]
+    return levels, effects - effects[base], base

@@ -33,22 +33,18 @@ class Training:
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
-        """Those of offset, exposure, weights and y that came as arrays."""
+        """Those of offset, exposure and weights that came as arrays."""
         rows, mean = self.rows, self.spec.predictors["mean"]
-        held: dict[str, Any] = {"exposure": rows.exposure, "weights": rows.weights, "y": rows.y}
+        held: dict[str, Any] = {"exposure": rows.exposure, "weights": rows.weights}
         held["offset"] = rows.designs["mean"].offset
-        columns = self.spec.inputs | {"y": self.spec.outcome}
-        arrays = {role: held[role] for role, column in columns.items() if column is None}
+        arrays = {role: held[role] for role, column in self.spec.inputs.items() if column is None}
         if "offset" in arrays and mean.has_offset:
             arrays["offset"] = arrays["offset"] - mean.build(self.frame).offset
         return arrays
 
-    def rebuilt(self, given: dict[str, Any], group_effects: str) -> Rows:
+    def rebuilt(self, given: dict[str, Any], group_effects: str, needs_outcome: bool) -> Rows:
         """The rows, with the given offset, exposure, weights or y in place of their own."""
         if not given and group_effects in ("fitted", "new"):
             return self.rows
-        arrays = self.arrays
-        own = {"y": self.spec.outcome} | arrays
-        if "exposure" in given and "y" not in given:
-            own["y"] = None  # the outcomes belong to the old exposures
+        own = self.arrays | {"y": self.rows.y if needs_outcome else None}
         return self.spec.rows(self.source, group_effects=group_effects, **own | given)

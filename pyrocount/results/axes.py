@@ -1,0 +1,89 @@
+"""What the plots share. Users' names are always drawn as plain text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pyrocount.models import ModelSpec
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+MODEL, DATA, GUIDE = "#1f6fb2", "#222222", "#8c8c8c"
+
+_LONGEST_LABEL = 48
+_MOST_TICKS = 40
+
+
+def new_axes(ax: Axes | None, height: float = 4.0) -> Axes:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(figsize=(6.4, height), layout="constrained")[1]
+        ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def finish(ax: Axes, title: str, x: str, y: str) -> Axes:
+    ax.set_title(title, **PLAIN)
+    ax.set_xlabel(x, **PLAIN)
+    ax.set_ylabel(y, **PLAIN)
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(frameon=False)
+    return ax
+
+
+def name_ticks(axis: Axis, names: Sequence[Any]) -> None:
+    """Label the positions 0, 1, …, leaning the labels or skipping some if they would collide."""
+    texts = [_shortened(str(name)) for name in names]
+    across = axis is axis.axes.xaxis
+    step = -(-len(texts) // _MOST_TICKS) if across else 1
+    crowded = across and len(texts[::step]) * (max(map(len, texts)) + 1) > 60
+    lean = {"rotation": 55, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    axis.set_ticks(range(0, len(texts), step), texts[::step], **PLAIN, **lean)
+
+
+def _shortened(text: str) -> str:
+    half = _LONGEST_LABEL // 2
+    return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"
+
+
+def log_scale(ax: Axes, which: str) -> None:
+    """A log axis in plain numbers. Call it after drawing."""
+    from matplotlib import ticker
+
+    getattr(ax, f"set_{which}scale")("log")
+    axis = getattr(ax, f"{which}axis")
+    low, high = sorted(axis.get_view_interval())
+    steps = (1, 2, 5) if high < 1000 * low else (1,)
+    axis.set_major_locator(
+        ticker.AutoLocator() if high < 6 * low else ticker.LogLocator(subs=steps)
+    )
+    axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: number(value)))
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def is_skewed(values: np.ndarray) -> bool:
+    """Whether the values are positive and would huddle at one end of a linear axis."""
+    return bool(values.min() > 0 and values.max() > 8 * np.median(values))
+
+
+def outcome_name(spec: ModelSpec) -> str:
+    return spec.outcome or "y"
+
+
+def per_unit(spec: ModelSpec) -> str:
+    """What follows the outcome's name once exposure and offset are taken out."""
+    if column := spec.inputs.get("exposure"):
+        return f" per unit of {column}"
+    scaled = {"offset", "exposure"} & set(spec.inputs) or spec.predictors["mean"].has_offset
+    return " per unit of exposure" if scaled else ""

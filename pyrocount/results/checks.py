@@ -1,0 +1,150 @@
+"""How well a fit describes outcomes: scores, residuals and posterior predictive checks."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import ndtri, ndtri_exp
+
+from pyrocount.losses import nb2_deviance, poisson_deviance, tweedie_deviance
+from pyrocount.models import Outcome
+from pyrocount.results import mixture
+from pyrocount.results.blocks import log_mean_exp
+from pyrocount.results.sweep import Sweep, column, generator, log_prob_zero
+from pyrocount.results.tables import tails
+
+MISFIT_LEVEL = 0.01
+"""``check`` calls a statistic a misfit below this two-sided p-value."""
+
+_LOG_STEP = 1e-6
+
+
+def informative(sweep: Sweep) -> Sweep:
+    """Without the rows whose exposure or weight is 0."""
+    live = sweep.rows.informative()
+    if not live.any():
+        raise ValueError("Every row has exposure or weight 0, so there is nothing to check.")
+    return sweep if live.all() else sweep.take(np.flatnonzero(live))
+
+
+def score(sweep: Sweep) -> pd.Series:
+    sweep = informative(sweep)
+    family, weights, y = sweep.spec.family, sweep.weights, sweep.y
+
+    def summarise(block: Outcome, run: slice) -> list[np.ndarray]:
+        log_prob = block.distribution.log_prob(column(y[run])).numpy()
+        parts = [log_mean_exp(log_prob), block.mean.numpy().mean(1)]
+        if "concentration" in block.parameters:  # the mean of 1/r gives the mean variance
+            parts.append(np.atleast_1d(1 / block.parameters["concentration"].numpy()).mean(-1))
+        return list(np.broadcast_arrays(*parts))
+
+    log_density, mean, *overdispersion = sweep.collect(summarise, "Scoring")
+    observed, expected = torch.from_numpy(y), torch.from_numpy(mean)
+    if overdispersion:
+        deviance = nb2_deviance(observed, expected, 1 / torch.from_numpy(overdispersion[0])).numpy()
+    elif family.is_count:
+        deviance = poisson_deviance(observed, expected).numpy()
+    else:
+        power = (
+            family.power or sweep.spec.fixed.get("power") or sweep.samples.values["power"].mean()
+        )
+        deviance = tweedie_deviance(observed, expected, float(power)).numpy()
+        if sweep.rows.exposure is not None:
+            deviance = deviance * sweep.rows.exposure ** (power - 1)
+    terms = weights * log_density if family.is_count else log_density
+    return pd.Series(
+        {
+            "elpd": terms.sum(),
+            "elpd_se": np.sqrt(len(terms)) * terms.std(),
+            "deviance": np.average(deviance, weights=weights),
+            "actual_over_expected": (weights @ y) / (weights @ mean),
+        }
+    )
+
+
+def residuals(sweep: Sweep) -> pd.Series:
+    """Dunn and Smyth's randomised quantile residuals, under the posterior predictive."""
+    uniform = 1 - generator(sweep.seed, "residuals").random(len(sweep))
+    (log_zero,) = sweep.collect(lambda block, _: [log_mean_exp(log_prob_zero(block))], "Residuals")
+    cdf = mixture.randomised_cdf(sweep, np.exp(log_zero), uniform)
+    values = np.where(sweep.y == 0, ndtri_exp(np.log(uniform) + log_zero), ndtri(cdf))
+    for side, tail, share in ((-1, cdf, uniform), (1, 1 - cdf, 1 - uniform)):
+        if len(far := np.flatnonzero((sweep.y > 0) & (tail < mixture.FAR_TAIL))):
+            values[far] = -side * ndtri_exp(_log_far_tail(sweep.take(far), side, share[far]))
+    return pd.Series(values, sweep.rows.index, name="residual")
+
+
+def _log_far_tail(sweep: Sweep, side: int, share: np.ndarray) -> np.ndarray:
+    """The log of the mass beyond y, and ``share`` of that at y, where the cdf has run out.
+
+    That far out each draw's mass falls almost geometrically: in y for counts, else in log y.
+    """
+    y, is_count = sweep.y, sweep.spec.family.is_count
+    neighbour = y + side if is_count else y * np.exp(side * _LOG_STEP)
+
+    def tail(block: Outcome, run: slice) -> list[np.ndarray]:
+        here, there = (block.distribution.log_prob(column(x[run])).numpy() for x in (y, neighbour))
+        log_zero = log_prob_zero(block)
+        with np.errstate(all="ignore"):
+            if not is_count:
+                here = here + np.log(_LOG_STEP * y[run, None])
+                there = there + np.log(_LOG_STEP * neighbour[run, None])
+            beyond = there - np.log(-np.expm1(there - here))
+            beyond = np.fmin(beyond, np.log(-np.expm1(log_zero)))  # if the mass is still rising
+            if is_count:
+                beyond = np.logaddexp(beyond, here + np.log(share[run, None]))
+        return [log_mean_exp(beyond if side > 0 else np.logaddexp(beyond, log_zero))]
+
+    return sweep.collect(tail)[0]
+
+
+def check(sweep: Sweep, prob: float) -> pd.DataFrame:
+    levels, sweep = tails(prob), informative(sweep)
+    weights = case_weights(sweep)
+
+    def statistics(block: Outcome, run: slice) -> np.ndarray:
+        """(statistic, observed or replicated, draw)"""
+        mean, variance = block.mean.numpy(), block.distribution.variance.numpy()
+        result = np.empty((3, 2, mean.shape[1]))
+        for i, y in enumerate((sweep.y[run, None], sweep.simulate(block, run))):
+            result[0, i] = weights[run] @ (y == 0)
+            result[1, i] = weights[run] @ ((y - mean) ** 2 / np.where(variance > 0, variance, 1))
+            result[2, i] = y.max(0)
+        return result
+
+    total = np.zeros((3, 2, len(sweep.samples)))
+    for _, part in sweep.stream(statistics, "Checking"):
+        total[:2] += part[:2]
+        total[2] = np.maximum(total[2], part[2])
+    total[1] /= weights.sum()
+    observed, replicated = total[:, 0], total[:, 1]
+    tied = np.isclose(replicated, observed, rtol=1e-12, atol=0)
+    sides = [((replicated - observed) * sign > 0) | tied for sign in (-1, 1)]
+    p_value = np.minimum(2 * np.min(np.mean(sides, 2), 0), 1)
+    lower, predicted, upper = np.quantile(replicated, (levels[0], 0.5, levels[1]), 1)
+    columns = {"observed": np.median(observed, 1), "predicted": predicted}
+    columns |= {"lower": lower, "upper": upper, "p_value": p_value}
+    index = pd.Index(["zeros", "dispersion", "maximum"], name="statistic")
+    return pd.DataFrame(columns | {"misfit": p_value < MISFIT_LEVEL}, index)
+
+
+def case_weights(sweep: Sweep) -> np.ndarray:
+    """How many cases each row stands for. Other families' weights are in their dispersion."""
+    return sweep.weights if sweep.spec.family.is_count else np.ones(len(sweep))
+
+
+def histograms(sweep: Sweep, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Observed (bin,) and replicated (draw, bin) frequencies.
+
+    Bin i ends at ``edges[i]``, which it includes; one more bin holds all that is larger.
+    """
+    weights, bins, draws = case_weights(sweep), len(edges) + 1, len(sweep.samples)
+
+    def count(block: Outcome, run: slice) -> np.ndarray:
+        cells = np.searchsorted(edges, sweep.simulate(block, run)) + bins * np.arange(draws)
+        return np.bincount(cells.ravel(), weights[run].repeat(draws), bins * draws)
+
+    replicated = sum(part for _, part in sweep.stream(count, "Simulating"))
+    observed = np.bincount(np.searchsorted(edges, sweep.y), weights, bins)
+    return observed, np.reshape(replicated, (draws, bins))

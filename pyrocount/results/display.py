@@ -1,0 +1,70 @@
+"""How a fit prints, in a terminal and in a notebook."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from collections.abc import Sequence
+
+import pandas as pd
+import xarray as xr
+
+from pyrocount.models import ModelSpec
+from pyrocount.results import tables
+
+_MOST_TERMS = 50
+_METHODS = {"nuts": "NUTS", "svi": "SVI", "laplace": "Laplace approximation"}
+
+
+class Display:
+    """A heading, a line for each fact, the summary without group effects, and the problems."""
+
+    def __init__(
+        self, spec: ModelSpec, posterior: xr.Dataset, rows: int | None, problems: Sequence[str]
+    ) -> None:
+        mean, attrs, sizes = spec.predictors["mean"], posterior.attrs, posterior.sizes
+        self.heading = f"Fit: {mean.formula or f'y ~ {mean.n_columns:,} columns'}"
+        self.facts = {"family": f"{spec.family.name}, log link"}
+        self.facts["rows"] = "not kept" if rows is None else f"{rows:,}"
+        self.facts |= {role: column or "an array" for role, column in spec.inputs.items()}
+        self.facts |= {name: f"fixed at {value:g}" for name, value in spec.fixed.items()}
+        self.facts |= {name: str(d.formula) for name, d in spec.predictors.items() if d is not mean}
+        self.facts |= {f"levels of {g}": f"{len(levels):,}" for g, levels in mean.groups.items()}
+        method = _METHODS.get(attrs.get("method", ""), "given")
+        self.facts["draws"] = f"{sizes['chain']} × {sizes['draw']:,}, {method}"
+        if "pareto_k" in attrs:
+            self.facts["draws"] += f" (Pareto k {attrs['pareto_k']:.2f})"
+        self.problems = [f"Warning: {problem}" for problem in problems]
+
+        names = [name for name in spec.dims if name not in tables.group_effects(spec)]
+        shown = posterior.isel({spec.dims[n][0]: slice(_MOST_TERMS) for n in names if spec.dims[n]})
+        table = tables.summary(spec, shown, names, False, 0.9)
+        hidden = sum(len(tables.labels(spec, name)) for name in spec.dims) - len(table)
+        self.note = "lower, upper: 90% interval."
+        self.note += f" summary() has {hidden:,} more rows." if hidden else ""
+        self.table = _as_text(table if attrs.get("method") == "nuts" else table.iloc[:, :4])
+
+    def text(self) -> str:
+        facts = [f"  {name}: {value}" for name, value in self.facts.items()]
+        problems = [textwrap.fill(problem, 100) for problem in self.problems]
+        return "\n".join([self.heading, *facts, "", self.table.to_string(), self.note, *problems])
+
+    def html(self) -> str:
+        facts = "<br>".join(html.escape(f"{name}: {value}") for name, value in self.facts.items())
+        problems = "".join(f"<p><b>{html.escape(problem)}</b></p>" for problem in self.problems)
+        # The classes keep MathJax from reading dollar signs in a level's name.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(self.heading)}</b><br>'
+            f"{facts}</p>{self.table.to_html(border=0)}<p>{self.note}</p>{problems}</div>"
+        )
+
+
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """Three decimals, or three digits for a row in units too small or large for that."""
+    plain = table.iloc[:, :4].abs().max(axis=1).between(0.03, 1e6)
+    rows = [
+        [f"{x:.3f}" if is_plain else f"{x:.2e}" for x in row[:4]]
+        + [f"{x:.{digits}f}" for x, digits in zip(row[4:], (0, 3), strict=False)]
+        for row, is_plain in zip(table.to_numpy(), plain, strict=True)
+    ]
+    return pd.DataFrame(rows, table.index.rename(None), table.columns)

@@ -1,0 +1,136 @@
+"""Predictions, draws and their totals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pyrocount.design import Frame, read_numbers
+from pyrocount.models import Outcome
+from pyrocount.results import mixture
+from pyrocount.results.blocks import check_size
+from pyrocount.results.sweep import Sweep, log_prob_zero
+from pyrocount.results.tables import tails
+
+
+def predict(sweep: Sweep, prob: float) -> pd.DataFrame:
+    levels = tails(prob)
+
+    def summarise(block: Outcome, _: slice) -> list[np.ndarray]:
+        zero, means = np.exp(log_prob_zero(block)).mean(1), block.mean.numpy()
+        return [means.mean(1), *[_quantile(means, q) for q in levels], zero]
+
+    mean, mean_lower, mean_upper, zero = sweep.collect(summarise, "Predicting")
+    lower, upper = mixture.quantiles(sweep, zero, levels)
+    columns = {"mean": mean, "mean_lower": mean_lower, "mean_upper": mean_upper}
+    columns |= {"lower": lower, "upper": upper, "prob_zero": zero}
+    return pd.DataFrame(columns, sweep.rows.index)
+
+
+def _quantile(values: np.ndarray, q: float) -> np.ndarray:
+    """``np.quantile(values, q, 1)``, in place. NumPy's partition is fast only for a single rank."""
+    rank, share = divmod(q * (values.shape[1] - 1), 1)
+    values.partition(int(rank), 1)
+    below = values[:, int(rank)].copy()
+    return below if share == 0 else (1 - share) * below + share * values[:, int(rank) + 1 :].min(1)
+
+
+def quantity(sweep: Sweep, of: str) -> Callable[[Outcome, slice], np.ndarray]:
+    """The function that gives a block's draws of ``of``."""
+    functions: dict[str, Callable[[Outcome, slice], np.ndarray]] = {
+        "link": lambda block, _: block.log_rate.numpy(),
+        "rate": lambda block, _: block.log_rate.exp().numpy(),
+        "gate": lambda block, _: block.gate.numpy(),
+        "mean": lambda block, _: block.mean.numpy(),
+        "outcome": sweep.simulate,
+        "log_likelihood": sweep.log_likelihood,
+    }
+    if not isinstance(of, str) or of not in functions:
+        raise ValueError(f"of must be one of {', '.join(map(repr, functions))}, not {of!r}.")
+    return functions[of]
+
+
+def each_row(sweep: Sweep, of: str) -> np.ndarray:
+    """Draws (row, draw)."""
+    function = quantity(sweep, of)
+    advice = "Pass num_draws= for fewer draws, or take totals with draws(sum_by=...)."
+    check_size("rows", len(sweep), len(sweep.samples), advice)
+    return sweep.collect(lambda block, run: [function(block, run)], "Drawing")[0]
+
+
+def totals(sweep: Sweep, of: str, codes: np.ndarray, count: int) -> np.ndarray:
+    """Draws (group, draw) of the sum over each group's rows."""
+    function = quantity(sweep, of)
+    advice = "Pass num_draws= for fewer draws, or a sum_by with fewer levels."
+    check_size("totals", count, len(sweep.samples), advice)
+
+    def add_up(block: Outcome, run: slice) -> tuple[np.ndarray, np.ndarray]:
+        values, present = function(block, run), np.unique(codes[run])
+        if len(present) == 1:
+            return present, values.sum(0)
+        return present, np.array([values[codes[run] == code].sum(0) for code in present])
+
+    result = np.zeros((count, len(sweep.samples)))
+    for _, (present, sums) in sweep.stream(add_up, "Summing"):
+        result[present] += sums
+    return result
+
+
+def draws(sweep: Sweep, of: str, sum_by: Any, data: Any, posterior: xr.Dataset) -> xr.DataArray:
+    """Draws of every row, of the total, or of the totals by a column of ``data`` or an array."""
+    labels: dict[str, Any] = {}
+    if sum_by is None or sum_by is False:
+        values, index = each_row(sweep, of), sweep.rows.index
+        labels["obs"] = np.arange(len(sweep)) if index is None else index.to_flat_index().to_numpy()
+    elif sum_by is True:
+        values = totals(sweep, of, np.zeros(len(sweep), np.int8), 1)[0]
+    else:
+        name, codes, levels = _groups(sum_by, data, len(sweep))
+        values = totals(sweep, of, codes, len(levels))
+        labels[f"{name}_level" if name in ("chain", "draw") else name] = pd.Index(levels).to_numpy()
+    positions = sweep.samples.positions
+    values = values.T.reshape(*positions.shape, *values.shape[:-1])
+    coords = _sample_coords(positions, posterior) | labels
+    return xr.DataArray(values, coords, list(coords), name=of)
+
+
+def thin(group: xr.Dataset, positions: np.ndarray, posterior: xr.Dataset) -> xr.Dataset:
+    """A copy of one of ArviZ's groups, with only the draws at ``positions``."""
+    if "draw" not in group.dims:
+        return group.copy(deep=True)
+    chain, draw = np.divmod(positions, group.sizes["draw"])
+    variables = {name: (x.dims, x.values[chain, draw]) for name, x in group.data_vars.items()}
+    return xr.Dataset(
+        variables, {**group.coords, **_sample_coords(positions, posterior)}, group.attrs
+    )
+
+
+def _sample_coords(positions: np.ndarray, posterior: xr.Dataset) -> dict[str, Any]:
+    """The posterior's own labels where the chains were kept apart."""
+    if len(positions) == posterior.sizes["chain"]:
+        return {"chain": posterior["chain"].values, "draw": posterior["draw"].values[positions[0]]}
+    return {"chain": [0], "draw": positions[0]}
+
+
+def _groups(sum_by: Any, data: Any, n_rows: int) -> tuple[str, np.ndarray, tuple]:
+    if isinstance(sum_by, str):
+        if data is None:
+            raise ValueError(
+                f"sum_by={sum_by!r} names a column that the fit does not hold. Pass a frame that "
+                "has it as data, or pass the column's values as sum_by."
+            )
+        return sum_by, *Frame(data).levels(sum_by)
+    if np.shape(sum_by) != (n_rows,):
+        raise ValueError(
+            f"sum_by must be True, a column's name, or one label for each of the {n_rows:,} rows, "
+            f"but has shape {np.shape(sum_by)}."
+        )
+    labels = sum_by if isinstance(sum_by, pd.Series | pd.Categorical) else np.asarray(sum_by)
+    codes, levels = Frame({"sum_by": labels}).levels("sum_by")
+    if isinstance(sum_by, pd.Series):  # refuses the data's index in another order
+        read_numbers(pd.Series(codes, sum_by.index), "sum_by", data)
+    return str(getattr(sum_by, "name", None) or "group"), codes, levels
