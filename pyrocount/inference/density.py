@@ -9,9 +9,10 @@ takes the GIL.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -125,6 +126,17 @@ class Density:
             return np.concatenate([self.at(step)[0] for step in steps])
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             return np.concatenate(list(pool.map(lambda step: self.at(step)[0], steps)))
+
+
+@contextlib.contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """For long runs of tiny operations. On a busy machine, waking threads makes them 20× slower."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @functools.cache

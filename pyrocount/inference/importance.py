@@ -7,6 +7,7 @@ sampling* (2024).
 from __future__ import annotations
 
 import numpy as np
+from scipy.special import betaln
 
 from pyrocount.inference.density import Density
 from pyrocount.inference.draws import Draws
@@ -15,6 +16,8 @@ from pyrocount.inference.inference_data import smooth_weights
 
 PARETO_LIMIT = 0.7
 _FEWEST_CHECKS = 100
+_FEWEST_EFFECTIVE = 200
+_TAIL_DF = 4
 _PROPOSALS_PER_DRAW = 4
 _MOST_NUMBERS = 2**25
 
@@ -30,7 +33,7 @@ def importance_sample(
     shift: np.ndarray | None = None,
     factor: np.ndarray | None = None,
 ) -> Draws:
-    """Draw from the approximation, and resample by the smoothed weights if they can be trusted.
+    """Draw from the approximation, and resample by the smoothed weights unless they collapse.
 
     Args:
         evaluations: How often the density may be evaluated. With fewer than one for each draw,
@@ -42,17 +45,21 @@ def importance_sample(
     most = min(_PROPOSALS_PER_DRAW * max(wanted, 1000), max(wanted, _MOST_NUMBERS // density.size))
     checked = max(_FEWEST_CHECKS, min(evaluations, most))
     z = rng.standard_normal((max(checked, wanted), density.size))
-    log_proposal = -0.5 * np.einsum("ij,ij->i", z, z)
+    # Skewed posteriors have heavier tails than any Gaussian. So that the weights stay bounded
+    # there, up to half of the proposals are Student's t.
+    heavy = min(checked // 2, max(checked - wanted, 0))
+    z[len(z) - heavy :] = rng.standard_t(_TAIL_DF, (heavy, density.size))
+    log_proposal = _log_proposal(z[:checked], heavy / checked)
     if shift is not None and factor is not None:
         z = shift + (z @ factor.T if factor.ndim == 2 else z * factor)
     x = approximation.push(z)
 
-    log_ratios = density.values(x[:checked]) - log_proposal[:checked]
-    weights, pareto_k = smooth_weights(log_ratios)
+    weights, pareto_k = smooth_weights(density.values(x[:checked]) - log_proposal)
     efficiency = float(1 / (weights @ weights) / checked)
+    usable = efficiency * checked >= min(_FEWEST_EFFECTIVE, checked / 4)
     # k is blind to scale: it can be large when all the weights are as good as equal.
-    trusted = (pareto_k <= PARETO_LIMIT or efficiency > 0.5) and efficiency > 0.02
-    corrected = trusted and checked >= wanted
+    trusted = usable and (pareto_k <= PARETO_LIMIT or efficiency > 0.5)
+    corrected = usable and checked >= wanted
     chosen = _resample(weights, wanted, rng) if corrected else np.arange(wanted)
 
     info = {"pareto_k": pareto_k, "importance_efficiency": efficiency, "corrected": int(corrected)}
@@ -61,12 +68,21 @@ def importance_sample(
         f"limit is {PARETO_LIMIT}) and {checked} draws are worth {efficiency * checked:.0f} exact "
         'ones. Use method="nuts".'
     )
-    stats = {"log_proposal": log_proposal[chosen].reshape(chains, draws)}
+    stats = {"proposal": chosen.reshape(chains, draws)}
     return Draws(x[chosen].reshape(chains, draws, -1), stats, info, [] if trusted else [problem])
 
 
+def _log_proposal(z: np.ndarray, heavy: float) -> np.ndarray:
+    normal = -0.5 * (np.einsum("ij,ij->i", z, z) + z.shape[1] * np.log(2 * np.pi))
+    if not heavy:
+        return normal
+    student = z.shape[1] * -(betaln(0.5, _TAIL_DF / 2) + 0.5 * np.log(_TAIL_DF))
+    student = student - (_TAIL_DF + 1) / 2 * np.log1p(z * z / _TAIL_DF).sum(1)
+    return np.logaddexp(np.log1p(-heavy) + normal, np.log(heavy) + student)
+
+
 def _resample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Systematic resampling, which repeats a draw as seldom as the weights allow."""
-    edges = np.cumsum(weights)
-    picks = np.searchsorted(edges, (np.arange(count) + rng.random()) * (edges[-1] / count))
-    return rng.permutation(picks)
+    """Systematic resampling. Repeats stay side by side, where estimates of the ESS see them."""
+    order = rng.permutation(len(weights))
+    edges = np.cumsum(weights[order])
+    return order[np.searchsorted(edges, (np.arange(count) + rng.random()) * (edges[-1] / count))]

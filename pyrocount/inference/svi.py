@@ -12,14 +12,14 @@ from pyro.infer import SVI, Trace_ELBO
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from pyrocount.inference.density import Density
+from pyrocount.inference.density import Density, one_torch_thread
 
 FULL_RANK_LIMIT = 100
 """Beyond this many coordinates, the guide keeps the correlations that the whitening gave it."""
 
 _FIRST_WINDOW, _GROWTH, _WINDOWS = 60, 1.5, 10
 _TRAVEL = 3.0  # how far a window can move a parameter, in standard deviations
-_SETTLED = 0.05
+_SETTLED = 0.04  # the root mean square of the moves between windows, likewise
 
 
 class Variational(NamedTuple):
@@ -62,7 +62,7 @@ def svi(density: Density, *, seed: int, progress: bool) -> Variational:
 
     steps, previous, converged = 0, None, False
     bar = tqdm(desc="SVI", unit=" steps", disable=not progress)
-    with bar, pyro.get_param_store().scope(), torch.enable_grad():
+    with bar, one_torch_thread(), pyro.get_param_store().scope(), torch.enable_grad():
         params = {
             name: pyro.param(name, torch.zeros(shape, dtype=torch.float64, device="cpu"))
             for name, shape in shapes.items()
@@ -87,7 +87,7 @@ def svi(density: Density, *, seed: int, progress: bool) -> Variational:
                 moves = torch.cat(
                     [(mean["shift"] - previous[0]) / spread, spread / previous[1] - 1]
                 )
-                converged = bool(moves.square().mean().sqrt() < _SETTLED / 2)
+                converged = bool(moves.square().mean().sqrt() < _SETTLED)
                 if converged:
                     break
             previous = mean["shift"], spread

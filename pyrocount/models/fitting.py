@@ -115,6 +115,7 @@ def fit(
         run = _nuts if settings.method == "nuts" else _approximate
         result = run(laplace, laplace.fit(), settings)
 
+    result.info["priors"] = "\n".join(prior.describe(spec.coords, spec.dims))
     variables = posterior.variables(result.x)
     attrs = {"method": settings.method, "seed": settings.seed, **result.info}
     draws = dataset(

@@ -21,7 +21,7 @@ from torch import Tensor
 from pyrocount.design import DesignMatrix
 from pyrocount.inference.density import Density
 from pyrocount.models import row_loop
-from pyrocount.models.row_formula import glm_row
+from pyrocount.models.row_formula import SMALL_COUNTS, glm_row
 from pyrocount.models.row_loop import ABSENT, ONE_VALUE, PER_ROW, SLOTS
 from pyrocount.models.rows import Rows
 from pyrocount.models.spec import ModelSpec
@@ -56,7 +56,7 @@ class Part:
 
     slots: list[Slot]
     data: tuple[np.ndarray | None, ...]  # y, weight and log exposure
-    options: tuple[str, str]
+    options: tuple[str, str, bool]
 
     @property
     def learned(self) -> list[int]:
@@ -75,6 +75,7 @@ class Likelihood:
 
     def __init__(self, spec: ModelSpec, rows: Rows, centers: Mapping[str, np.ndarray]) -> None:
         assert rows.y is not None
+        small = spec.family.is_count and bool(rows.y.max() <= SMALL_COUNTS)
         # With the zeros together, the kernel skips the other case for whole runs of rows.
         live, zero = rows.informative(), rows.y == 0
         rows = rows.take(
@@ -95,21 +96,23 @@ class Likelihood:
         for name, value in spec.fixed.items():
             link = {"gate": special.logit, "power": float}.get(name, np.log)
             self.fixed[self.starts[SLOT[name]]] = link(value)
-        self.whole = Part(slots, _fold_in(spec, rows, slots), (spec.family.name, "all"))
+        self.whole = Part(slots, _fold_in(spec, rows, slots), (spec.family.name, "all", small))
 
     @cached_property
     def parts(self) -> list[Part]:
         """Where rows share their shape parameters, the costly terms go once per distinct outcome."""
-        slots, (y, weight, log_exposure), (family, _) = vars(self.whole).values()
+        slots, (y, weight, log_exposure), (family, _, small) = vars(self.whole).values()
         shared = slots[1].mode == ONE_VALUE and log_exposure is None
         if not shared or family in ("gamma", "inverse_gaussian"):
             return [self.whole]
-        parts, positive = [Part(slots, self.whole.data, (family, "rest"))], y > 0
+        parts, positive = [Part(slots, self.whole.data, (family, "rest", small))], y > 0
         if (slots[1].learned or slots[3].learned) and positive.any():
             distinct, which = np.unique(y[positive], return_inverse=True)
             repeats = np.bincount(which, None if weight is None else weight[positive])
             shapes = [Slot(), slots[1], Slot(), slots[3]]
-            parts.append(Part(shapes, (distinct, repeats * 1.0, None), (family, "saturated")))
+            parts.append(
+                Part(shapes, (distinct, repeats * 1.0, None), (family, "saturated", small))
+            )
         return parts
 
     @cached_property

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyro
-import torch
 from torch import Tensor
 
-from pyrocount.models.sites import Site, describe, real
+from pyrocount.models.sites import Site, describe, plated, real
 
 LINKS = {"dispersion": "log", "concentration": "log", "gate": "logit", "power": "identity"}
 """The scale on which each parameter enters the likelihood, or has its formula."""
@@ -43,7 +42,7 @@ class Effects:
             sigma = sigma * self.local.sample()
             sigma = sigma * (1 + sigma.square() / self.slab.sample()[..., None]).rsqrt()
         effects = real(self.unit) * sigma * self.site.sample()
-        return pyro.deterministic(self.name, effects, event_dim=1).to(torch.float64)
+        return plated(pyro.deterministic(self.name, effects, event_dim=1), 1)
 
 
 @dataclass(eq=False)
@@ -82,7 +81,7 @@ class Parameter:
             log_unit = self.unit[0] + self.unit[1] * values["power"]
             value = value * log_unit.exp() if self.link == "log" else value + log_unit
         if self.site.name != self.name:
-            value = pyro.deterministic(self.name, value, event_dim=0).to(torch.float64)
+            value = plated(pyro.deterministic(self.name, value, event_dim=0), 0)
         values[self.name] = value
 
 

@@ -105,15 +105,20 @@ class Posterior:
 
     def variables(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """Every variable of the Pyro model in the user's units, for θ of shape (..., size)."""
-        values = np.array(points, np.float64, order="C")
-        posterior_loop.to_sites(self.layout, values.reshape(-1, self.size))
+        values = np.array(points, np.float64, order="C").reshape(-1, self.size)
+        posterior_loop.to_sites(self.layout, values)
         sites = {}
         for site in self.prior:
             at = self.positions[site.name]
-            sites[site.name] = torch.from_numpy(values)[..., at if site.size else at[0]]
+            sites[site.name] = torch.from_numpy(values)[
+                :, None, slice(at[0], at[-1] + 1) if site.size else at[0]
+            ]
         with poutine.block(), poutine.condition(data=sites):
             variables = sites | self.prior.sample()
-        return {name: value.contiguous().numpy() for name, value in variables.items()}
+        return {
+            name: x.contiguous().numpy().reshape(points.shape[:-1] + x.shape[2:])
+            for name, x in variables.items()
+        }
 
 
 def _coordinates(site: Site) -> tuple:

@@ -45,7 +45,17 @@ class Site:
         return InUnits(prior, real(self.loc), real(self.scale))
 
     def sample(self) -> Tensor:
-        return pyro.sample(self.name, self.distribution).to(torch.float64)
+        return plated(pyro.sample(self.name, self.distribution), int(self.size is not None))
+
+
+def plated(value: Tensor, event_dim: int) -> Tensor:
+    """In float64, with a last batch dimension of length 1 for the plate of rows, if it has any.
+
+    S draws of a vector arrive as (S, 1, P) from a vectorised ELBO, but as (S, P) from ``Predictive``.
+    """
+    axis = value.ndim - event_dim - 1
+    value = value.unsqueeze(axis + 1) if axis >= 0 and value.shape[axis] != 1 else value
+    return value.to(torch.float64)
 
 
 def bounds(prior: Distribution) -> tuple[np.ndarray, np.ndarray] | None:

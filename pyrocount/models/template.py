@@ -28,7 +28,7 @@ def glm_model(spec: ModelSpec, prior: Prior, rows: Rows, batch_size: int | None 
 
 
 def _unplated(value: Tensor, event_dim: int) -> Tensor:
-    """Drop the dimension of length 1 that Pyro leaves for the plate of rows in vectorised draws."""
+    """Drop the dimension of length 1 that stands for the plate of rows in vectorised draws."""
     axis = value.ndim - event_dim - 1
     return value.squeeze(axis) if axis >= 0 else value
 
