@@ -24,7 +24,7 @@ def race(*calls, seconds=0.5):
 
 
 def in_peer(command, script, columns):
-    """Run a script on a table, whose float64 columns lie in a file, and read the numbers it prints."""
+    """Run a script on a file of float64 columns, and read the numbers that it prints."""
     with tempfile.TemporaryDirectory() as folder:
         data, source = Path(folder, "data"), Path(folder, "script")
         np.array(columns, dtype=float).tofile(data)

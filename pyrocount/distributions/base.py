@@ -12,6 +12,7 @@ from torch import Tensor
 from pyrocount.distributions.constraints import NUMBER, PROBABILITY, looks_wrong, require
 from pyrocount.numerics.bridge import evaluate_constant, result_type, working_dtype
 from pyrocount.numerics.count_quantiles import count_cdf, count_icdf
+from pyrocount.numerics.sampling import Rng
 from pyrocount.numerics.simd.launch import broadcast_shape
 
 Value = Tensor | float
@@ -70,10 +71,13 @@ class Family(TorchDistribution):
             raise ValueError(f"Cannot expand {tuple(self._batch_shape)} to {tuple(batch_shape)}.")
         return new
 
-    def sample(self, sample_shape: Any = ()) -> Tensor:
+    def sample(self, sample_shape: Any = (), *, rng: Rng = None) -> Tensor:
+        """Draws that follow ``torch.manual_seed``, or come from a NumPy generator ``rng`` alone."""
         dtype, device = result_type(list(self._given.values()))
         with torch.no_grad():
-            return self._sample(self._extended_shape(sample_shape), working_dtype(device)).to(dtype)
+            return self._sample(self._extended_shape(sample_shape), working_dtype(device), rng).to(
+                dtype
+            )
 
     def log_prob(self, value: Any) -> Tensor:
         value = self._argument(value)
@@ -96,7 +100,7 @@ class Family(TorchDistribution):
             require("The argument of icdf", value, PROBABILITY)
         return self._expanded(self._icdf(value))
 
-    def _sample(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
+    def _sample(self, shape: torch.Size, dtype: torch.dtype, rng: Rng) -> Tensor:
         raise NotImplementedError
 
     def _log_prob(self, value: Value) -> Tensor:

@@ -10,12 +10,13 @@ from pyrocount.distributions.base import CountFamily, Value, one_of
 from pyrocount.numerics import sampling
 from pyrocount.numerics.bridge import evaluate
 from pyrocount.numerics.counts import finite, nb2_log_prob
+from pyrocount.numerics.sampling import Rng
 
 
-def gamma_mixed(mean: Tensor, concentration: Tensor, shape: torch.Size) -> Tensor:
+def gamma_mixed(mean: Tensor, concentration: Tensor, shape: torch.Size, rng: Rng) -> Tensor:
     """Random Poisson rates whose counts are NB2."""
     r = finite(concentration)
-    return torch.where(mean >= 0, mean, torch.nan) * (sampling.gamma(r.expand(shape)) / r)
+    return torch.where(mean >= 0, mean, torch.nan) * (sampling.gamma(r.expand(shape), rng) / r)
 
 
 class NegativeBinomial2(CountFamily):
@@ -67,9 +68,9 @@ class NegativeBinomial2(CountFamily):
         given = one_of("mean", mean, "log_mean", log_mean)
         super().__init__({**given, "concentration": concentration}, validate_args)
 
-    def _sample(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
+    def _sample(self, shape: torch.Size, dtype: torch.dtype, rng: Rng) -> Tensor:
         mean, concentration = self._natural("mean", dtype), self._tensor("concentration", dtype)
-        return sampling.poisson(gamma_mixed(mean, concentration, shape))
+        return sampling.poisson(gamma_mixed(mean, concentration, shape, rng), rng)
 
     def _log_prob(self, value: Value) -> Tensor:
         mean, is_log = self._form("mean", "log_mean")

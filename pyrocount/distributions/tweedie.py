@@ -14,6 +14,7 @@ from pyrocount.distributions.base import Family, Value, count_quantile, one_of
 from pyrocount.numerics import sampling
 from pyrocount.numerics.bridge import evaluate, evaluate_constant, result_type, working_dtype
 from pyrocount.numerics.count_quantiles import count_cdf
+from pyrocount.numerics.sampling import Rng
 from pyrocount.numerics.tweedie import lattice_index, member_log_prob
 from pyrocount.numerics.tweedie_quantiles import tweedie_cdf, tweedie_icdf
 
@@ -116,25 +117,25 @@ class Tweedie(Family):
         given = one_of("mean", mean, "log_mean", log_mean)
         super().__init__({**given, "dispersion": dispersion, "power": power}, validate_args)
 
-    def _sample(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
-        mu = self._natural("mean", dtype)
+    def _sample(self, shape: torch.Size, dtype: torch.dtype, rng: Rng) -> Tensor:
+        mu = self._natural("mean", dtype).expand(shape)
         phi, p = self._tensor("dispersion", dtype), self._tensor("power", dtype)
         # A positive draw that underflows must not pass for an exact zero.
         smallest = torch.finfo(result_type(list(self._given.values()))[0]).tiny
         if self._member == "tweedie":
-            return sampling.compound(mu, phi, p, shape, smallest)
+            return sampling.compound(mu, phi, p, smallest, rng)
         phi = phi.where(constraints.POSITIVE.check(phi), torch.nan)
         if self._member == "poisson":
-            return phi * sampling.poisson((mu / phi).expand(shape))
+            return phi * sampling.poisson(mu / phi, rng)
         if self._member == "normal":
-            return mu + phi.sqrt() * torch.randn(shape, dtype=dtype, device=mu.device)
+            return mu + phi.sqrt() * sampling.normal(mu, rng)
         mu = mu.where(mu > 0, torch.nan)
         if self._member == "gamma":
-            return (mu * phi * sampling.gamma((1 / phi).expand(shape))).clamp(min=smallest)
+            return (mu * phi * sampling.gamma((1 / phi).expand(shape), rng)).clamp(min=smallest)
         # Michael, Schucany and Haas: one of the two roots of a deviance, whose product is μ².
-        half = 0.5 * phi * mu * torch.randn(shape, dtype=dtype, device=mu.device).square()
+        half = 0.5 * phi * mu * sampling.normal(mu, rng).square()
         root = 1 + half + (half * (2 + half)).sqrt()
-        ratio = torch.where(torch.rand_like(root) * (1 + root) < 1, root, 1 / root)
+        ratio = torch.where(sampling.uniform(root, rng) * (1 + root) < 1, root, 1 / root)
         return (mu * ratio).clamp(min=smallest)
 
     def _parameters(self) -> tuple:

@@ -11,6 +11,7 @@ from pyrocount.distributions.negative_binomial import gamma_mixed
 from pyrocount.numerics import sampling
 from pyrocount.numerics.bridge import evaluate
 from pyrocount.numerics.counts import zinb_log_prob, zip_log_prob
+from pyrocount.numerics.sampling import Rng
 
 
 class _ZeroInflated(CountFamily):
@@ -60,14 +61,14 @@ class _ZeroInflated(CountFamily):
     def _overdispersion(self) -> Value:
         return 0.0
 
-    def _rates(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
+    def _rates(self, shape: torch.Size, dtype: torch.dtype, rng: Rng) -> Tensor:
         return self._natural("rate", dtype).expand(shape)
 
-    def _sample(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
-        rates, opened = self._rates(shape, dtype), self._open(dtype)
-        uniform = torch.rand(shape, dtype=dtype, device=rates.device)
+    def _sample(self, shape: torch.Size, dtype: torch.dtype, rng: Rng) -> Tensor:
+        rates, opened = self._rates(shape, dtype, rng), self._open(dtype)
         valid = (opened >= 0) & (opened <= 1) & (rates >= 0)
-        return sampling.poisson(torch.where(valid, rates.where(uniform < opened, 0.0), torch.nan))
+        rates = rates.where(sampling.uniform(rates, rng) < opened, 0.0)
+        return sampling.poisson(rates.where(valid, torch.nan), rng)
 
     def _count_parameters(self) -> tuple:
         rate, gate = self._form("rate", "log_rate"), self._form("gate", "gate_logits")
@@ -148,9 +149,9 @@ class ZeroInflatedNegativeBinomial2(_ZeroInflated):
     def _overdispersion(self) -> Value:
         return 1 / self.concentration
 
-    def _rates(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
+    def _rates(self, shape: torch.Size, dtype: torch.dtype, rng: Rng) -> Tensor:
         return gamma_mixed(
-            self._natural("rate", dtype), self._tensor("concentration", dtype), shape
+            self._natural("rate", dtype), self._tensor("concentration", dtype), shape, rng
         )
 
     def _log_prob(self, value: Value) -> Tensor:

@@ -1,4 +1,4 @@
-"""Laws that hold for all parameters, and the samplers. Each fit test has a false-alarm rate of 1e-4."""
+"""Laws that hold for all parameters, and the samplers. A fit test's false-alarm rate is 1e-4."""
 
 import math
 
@@ -87,6 +87,15 @@ def test_draws_fit_the_oracle_and_follow_the_seed(case, chunk):
     torch.manual_seed(0)
     assert torch.equal(dist.sample((chunk,)), draws[:chunk])
     assert not torch.equal(dist.sample((chunk,)), draws[:chunk])
+
+
+@every_case
+def test_draws_from_a_generator_leave_the_global_seed_alone(case):
+    dist, state = case.make(*case.tensors()), torch.get_rng_state()
+    draws = dist.sample((20_000,), rng=np.random.default_rng(0))
+    assert (discrete_fit if case.step else mixed_fit)(draws.numpy(), case.oracle.cdf) > ALPHA
+    assert dist.sample(rng=np.random.default_rng(0)).shape == ()
+    assert torch.equal(torch.get_rng_state(), state)
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ import subprocess
 import sys
 
 SCRIPT = """
-import copy, sys, torch, pyrocount as pc
-from torch.distributed import barrier, destroy_process_group, init_process_group
+import copy, os, sys, torch, pyrocount as pc
+from torch.distributed import barrier, init_process_group
 
 class Model(torch.nn.Module):
     def __init__(self):
@@ -23,8 +23,7 @@ whole(x, y).backward()
 shard(x[rank::2], y[rank::2]).backward()
 torch.testing.assert_close(*[[p.grad for p in model.parameters()] for model in (whole, shard)])
 barrier()
-del shard  # it must not outlive its process group
-destroy_process_group()
+os._exit(0)  # gloo's threads can abort an interpreter that is shutting down
 """
 
 
