@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyrocount.penalized.columns import inner, helper
+from pyrocount.penalized.columns import BLOCK, helper, inner
 
 # Added to the Hessian only, so it keeps duplicate columns solvable and moves no solution.
 _RELATIVE_DAMPING, _ABSOLUTE_DAMPING = 1e-11, 1e-15
@@ -32,12 +32,16 @@ class Quadratic(NamedTuple):
     change: np.ndarray
     step: np.ndarray
     rotations: np.ndarray
+    weights: np.ndarray  # per row: the curvature that `gram` was made with
+    spare: np.ndarray  # per row: zeros
+    scratch: np.ndarray
 
     @classmethod
-    def with_room(cls, size: int) -> Quadratic:
+    def with_room(cls, size: int, n_rows: int) -> Quadratic:
         matrices = np.empty((size, size)), np.empty((size, size))
         indices = np.empty(size, np.int64), np.zeros(1, np.int64), np.zeros(size, bool)
-        return cls(*matrices, *indices, *np.zeros((7, size)), np.empty((size, 2)))
+        vectors = *np.zeros((7, size)), np.empty((size, 2)), *np.zeros((2, n_rows))
+        return cls(*matrices, *indices, *vectors, np.zeros((4, BLOCK)))
 
 
 @helper

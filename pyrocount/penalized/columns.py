@@ -16,21 +16,19 @@ from pyrocount.numerics.simd.kernel import cached
 
 # No loop of the solver allocates, so none needs numba's reference counts, which cost as much
 # as a short dot product.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "_nrt": False}
-jit = cached(numba.njit, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
-helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "_nrt": False}
+jit = cached(numba.njit, nogil=True, no_cfunc_wrapper=True, **OPTIONS)
+helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
 """For functions that only compiled code may call. Without wrappers they compile much faster."""
 
 BLOCK = 1024
 """Rows at a time: a block is read from memory once and then used from the cache."""
 
-_SKETCH_RANGE = 32767
-# In steps of the sketch: its rounding, and that of a block's sum in float32.
-_SKETCH_ERROR = 0.5 + _SKETCH_RANGE * (BLOCK + 2) * 2.0**-24
+SKETCH_RANGE = 32767
 
 
 class Columns(NamedTuple):
-    ones: np.ndarray
+    ones: np.ndarray  # one block of the intercept
     dense: np.ndarray  # (column, row)
     sketch: np.ndarray  # `dense` rounded to int16, for screening at a quarter of the traffic
     sketch_step: np.ndarray  # what 1 in the sketch stands for
@@ -71,7 +69,7 @@ def standardize(matrix: DesignMatrix, weights: np.ndarray) -> tuple[Columns, Sca
     sd = np.sqrt(np.where(constant, 1.0, variance[order]))
     shift = np.concatenate([mean[dense_order], np.zeros(len(sparse_order))])
     X = Columns(
-        np.ones(n_rows),
+        np.ones(BLOCK),
         np.ascontiguousarray(dense),
         np.empty(dense.shape, np.int16),
         np.empty(len(dense)),
@@ -91,7 +89,7 @@ def _rescale(X: Columns, shift: np.ndarray, sd: np.ndarray) -> None:
         for i in range(x.size):
             x[i] = (x[i] - center) * factor
             largest = max(largest, int(min(abs(x[i]), 1e18)))
-        X.sketch_step[j] = (largest + 1) / _SKETCH_RANGE if largest < 1e18 else np.inf
+        X.sketch_step[j] = (largest + 1) / SKETCH_RANGE if largest < 1e18 else np.inf
         factor = 1 / X.sketch_step[j]
         for i in range(x.size):
             sketch[i] = np.int32(np.rint(x[i] * factor))
@@ -102,7 +100,8 @@ def _rescale(X: Columns, shift: np.ndarray, sd: np.ndarray) -> None:
 
 @numba.njit(inline="always")
 def dense_rows(X: Columns, j: int, start: int, stop: int) -> np.ndarray:
-    return X.ones[start:stop] if j == 0 else X.dense[j - 1, start:stop]
+    """At most a block of a dense column or of the intercept."""
+    return X.ones[: stop - start] if j == 0 else X.dense[j - 1, start:stop]
 
 
 @numba.njit(inline="always")
@@ -121,9 +120,9 @@ def inner(a: np.ndarray, b: np.ndarray, size: int) -> float:
 
 @helper
 def dot(X: Columns, j: int, v: np.ndarray) -> float:
-    """Column j times `v`."""
+    """Column j > 0 times `v`."""
     if j <= len(X.dense):
-        return inner(dense_rows(X, j, 0, v.size), v, v.size)
+        return inner(X.dense[j - 1], v, v.size)
     rows, values = sparse_entries(X, j)
     total = 0.0
     for k in range(rows.size):
@@ -135,9 +134,8 @@ def dot(X: Columns, j: int, v: np.ndarray) -> float:
 def add_weighted(X: Columns, j: int, w: np.ndarray, v: np.ndarray) -> None:
     """Add `w` times column j to `v`."""
     if j <= len(X.dense):
-        x = dense_rows(X, j, 0, v.size)
         for i in range(v.size):
-            v[i] += w[i] * x[i]
+            v[i] += w[i] * X.dense[j - 1, i] if j else w[i]
     else:
         rows, values = sparse_entries(X, j)
         for k in range(rows.size):
@@ -231,45 +229,3 @@ def add_dense_gram(
                     out = gram[position[chosen[row + a]]]
                     for b in range(min(4, row + a + 1 - at)):
                         out[position[chosen[at + b]]] += sums[4 * a + b]
-
-
-@jit
-def screen(
-    X: Columns,
-    slope: np.ndarray,
-    position: np.ndarray,
-    lasso: np.ndarray,
-    strength: float,
-    rounded: np.ndarray,
-    grad: np.ndarray,
-) -> None:
-    """Write the gradient of each column that has no `position` in the working set.
-
-    It is exact wherever it could reach ``strength * lasso``, and comes from the sketch elsewhere.
-    `rounded` is room for the slopes in float32.
-    """
-    error = 0.0
-    for i in range(slope.size):
-        rounded[i] = slope[i]
-        error += _SKETCH_ERROR * abs(slope[i])
-    for j in range(1, grad.size):
-        if position[j] >= 0 or lasso[j] == np.inf:
-            continue
-        if j <= len(X.dense):
-            total, step = 0.0, X.sketch_step[j - 1]
-            for start in range(0, slope.size, BLOCK):
-                x, v = X.sketch[j - 1, start : start + BLOCK], rounded[start:]
-                part = np.float32(0)
-                for i in range(x.size):
-                    part += np.float32(x[i]) * v[i]
-                total += part
-            grad[j] = step * total
-            if abs(grad[j]) + step * error < strength * lasso[j]:
-                continue
-        grad[j] = dot(X, j, slope)
-
-
-@jit
-def write_gradient(X: Columns, slope: np.ndarray, columns: np.ndarray, grad: np.ndarray) -> None:
-    for j in columns:
-        grad[j] = dot(X, j, slope)

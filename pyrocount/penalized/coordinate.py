@@ -1,8 +1,9 @@
 """The penalised Newton step by coordinate descent, for working sets too large for a Gram matrix.
 
 The intercept is kept at its optimum throughout, which centres sparse columns without filling them.
-Every few sweeps, Anderson's extrapolation is tried. Vectors over rows are float32, so that they
-stay in the cache: they describe only the step, and the next exact gradient corrects its rounding.
+Where correlated columns slow the sweeps, conjugate gradients move the nonzero coefficients
+together. Vectors over rows are float32, so that they stay in the cache: they describe only the
+step, and the next exact gradient corrects its rounding.
 """
 
 from __future__ import annotations
@@ -12,10 +13,11 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from pyrocount.penalized.columns import Columns, dense_rows, helper, sparse_entries
+from pyrocount.penalized.columns import Columns, helper, sparse_entries
 
-_MEMORY = 5
 _MAX_SWEEPS = 300
+_MAX_CONJUGATE_STEPS = 60
+_SLOW_RATE = 0.6
 
 
 class Coordinates(NamedTuple):
@@ -23,23 +25,18 @@ class Coordinates(NamedTuple):
 
     root: np.ndarray  # √w
     values: np.ndarray  # the stored values of Z's sparse columns
+    moved: np.ndarray  # Z @ step
+    probe: np.ndarray  # Z @ direction
     sums: np.ndarray  # per column: Σ w·x
-    curvature: np.ndarray  # per column: Σ w·(x − its weighted mean)²
-    moved: np.ndarray  # Z @ step, for the current step and the last few
-    past: np.ndarray  # the coefficients that go with `moved`
-    system: np.ndarray
+    curvature: np.ndarray  # per column: Σ w·(x − its weighted mean)², or 0 if not yet known
+    residual: np.ndarray
+    direction: np.ndarray
+    total: np.ndarray
 
     @classmethod
     def with_room(cls, n_rows: int, n_columns: int, n_values: int) -> Coordinates:
-        return cls(
-            np.empty(n_rows, np.float32),
-            np.empty(n_values, np.float32),
-            np.empty(n_columns),
-            np.empty(n_columns),
-            np.empty((_MEMORY + 2, n_rows), np.float32),
-            np.empty((_MEMORY + 2, n_columns)),
-            np.empty((_MEMORY, _MEMORY + 1)),
-        )
+        short = [np.empty(size, np.float32) for size in (n_rows, n_values, n_rows, n_rows)]
+        return cls(*short, *np.zeros((5, n_columns)))
 
 
 class Step(NamedTuple):
@@ -59,19 +56,28 @@ def _weighted_values(X: Columns, C: Coordinates, j: int) -> np.ndarray:
 
 @helper
 def weigh_columns(
-    X: Columns, C: Coordinates, w: np.ndarray, members: np.ndarray, known: int
+    X: Columns, C: Coordinates, w: np.ndarray, members: np.ndarray, fresh: bool
 ) -> None:
-    """Prepare ``members[known:]`` for sweeps with the weights `w`."""
+    """Prepare new `members` for sweeps; if `fresh`, all of them, with the weights `w`."""
     root = C.root
-    for i in range(0 if known else w.size):
-        root[i] = np.sqrt(max(w[i], 0.0))
-    for j in members[known:]:
+    if fresh:
+        total = 0.0
+        for i in range(w.size):
+            root[i] = np.sqrt(max(w[i], 0.0))
+            total += w[i]
+        for j in range(C.curvature.size):
+            C.curvature[j] = 0.0
+        C.sums[0] = total
+    for j in members[1:]:
+        if C.curvature[j] > 0:
+            continue
         linear, square = 0.0, 0.0
         if j <= len(X.dense):
-            x = dense_rows(X, j, 0, w.size)
-            for i in range(w.size):
-                linear += w[i] * x[i]
-                square += w[i] * x[i] * x[i]
+            x = X.dense[j - 1]
+            for i in range(x.size):
+                value = root[i] * x[i]
+                linear += value * root[i]
+                square += value * value
         else:
             (rows, x), z = sparse_entries(X, j), _weighted_values(X, C, j)
             for k in range(rows.size):
@@ -83,52 +89,60 @@ def weigh_columns(
 
 
 @helper
-def _dot_moved(X: Columns, C: Coordinates, j: int) -> float:
-    moved = C.moved[0]
-    if j <= len(X.dense):
-        x, total = X.dense[j - 1], 0.0
-        for i in range(x.size):
-            total += x[i] * (C.root[i] * moved[i])
-        return total
-    rows, z, short = sparse_entries(X, j)[0], _weighted_values(X, C, j), np.float32(0)
-    for k in range(rows.size):
-        short += z[k] * moved[rows[k]]
-    return float(short)
-
-
-@helper
-def _move(X: Columns, C: Coordinates, j: int, change: np.float32) -> None:
-    moved = C.moved[0]
+def _dot(X: Columns, C: Coordinates, j: int, v: np.ndarray) -> float:
+    """Z's column j times `v`."""
+    total = np.float32(0)
     if j <= len(X.dense):
         x = X.dense[j - 1]
         for i in range(x.size):
-            moved[i] += change * C.root[i] * np.float32(x[i])
+            total += np.float32(x[i]) * C.root[i] * v[i]
     else:
         rows, z = sparse_entries(X, j)[0], _weighted_values(X, C, j)
         for k in range(rows.size):
-            moved[rows[k]] += change * z[k]
+            total += z[k] * v[rows[k]]
+    return float(total)
 
 
 @helper
-def _intercept_step(C: Coordinates, S: Step, x: np.ndarray) -> float:
-    total = S.grad[0]
-    for j in S.members[1:]:
-        total += (x[j] - S.anchor[j]) * C.sums[j]
-    return -total / C.sums[0]
+def _add(X: Columns, C: Coordinates, j: int, factor: np.float32, v: np.ndarray) -> None:
+    """Add `factor` times Z's column j to `v`."""
+    if j <= len(X.dense):
+        x = X.dense[j - 1]
+        for i in range(x.size):
+            v[i] += factor * C.root[i] * np.float32(x[i])
+    else:
+        rows, z = sparse_entries(X, j)[0], _weighted_values(X, C, j)
+        for k in range(rows.size):
+            v[rows[k]] += factor * z[k]
+
+
+@helper
+def _probe(X: Columns, C: Coordinates, columns: np.ndarray) -> tuple[float, float]:
+    """Set `probe` for `direction`; return the intercept's response and the model's curvature."""
+    for i in range(C.probe.size):
+        C.probe[i] = 0.0
+    linear, square = 0.0, 0.0
+    for j in columns:
+        if C.direction[j] != 0:
+            _add(X, C, j, np.float32(C.direction[j]), C.probe)
+            linear += C.direction[j] * C.sums[j]
+    for i in range(C.probe.size):
+        square += np.float64(C.probe[i]) ** 2
+    return -linear / C.sums[0], square - linear * linear / C.sums[0]
 
 
 @helper
 def _sweep(X: Columns, C: Coordinates, S: Step, x: np.ndarray, slack: float) -> float:
     """Update each coefficient once; return the largest gradient that was removed."""
-    intercept, largest = _intercept_step(C, S, x), 0.0
+    intercept, largest = x[0] - S.anchor[0], 0.0
     for j in S.members[1:]:
-        pull = C.curvature[j] * x[j] - (S.grad[j] + _dot_moved(X, C, j) + intercept * C.sums[j])
-        excess, curvature = abs(pull) - S.lasso[j], C.curvature[j] + S.ridge[j]
-        new = np.copysign(excess, pull) / curvature if excess > slack * (x[j] == 0) else 0.0
-        change = new - x[j]
-        if change != 0:
-            x[j] = new
-            _move(X, C, j, np.float32(change))
+        grad = S.grad[j] + _dot(X, C, j, C.moved) + intercept * C.sums[j]
+        pull, curvature = C.curvature[j] * x[j] - grad, C.curvature[j] + S.ridge[j]
+        excess = abs(pull) - S.lasso[j]
+        change = (np.copysign(excess, pull) / curvature if excess > 0 else 0.0) - x[j]
+        if abs(change) * curvature > slack or (excess <= 0 and change != 0):
+            x[j] += change
+            _add(X, C, j, np.float32(change), C.moved)
             intercept -= change * C.sums[j] / C.sums[0]
             largest = max(largest, abs(change) * curvature)
     x[0] = S.anchor[0] + intercept
@@ -136,75 +150,84 @@ def _sweep(X: Columns, C: Coordinates, S: Step, x: np.ndarray, slack: float) -> 
 
 
 @helper
-def _model(C: Coordinates, S: Step, x: np.ndarray, moved: np.ndarray) -> float:
-    total = -C.sums[0] * _intercept_step(C, S, x) ** 2 / 2
-    for i in range(moved.size):
-        total += np.float64(moved[i]) ** 2 / 2
-    for j in S.members[1:]:
-        total += (S.grad[j] + S.ridge[j] * (x[j] + S.anchor[j]) / 2) * (x[j] - S.anchor[j])
-        total += S.lasso[j] * (abs(x[j]) - abs(S.anchor[j]))
-    return total
+def _conjugate(X: Columns, C: Coordinates, S: Step, x: np.ndarray, target: float) -> int:
+    """Conjugate gradients on the nonzero coefficients, as if their signs were fixed.
 
+    The step is then cut back, with a coefficient stopping at 0, until it lowers the model.
+    Returns the number of passes over the columns.
+    """
+    columns, residual, direction = S.members[1:], C.residual, C.direction
+    intercept, ratio, previous, passes = x[0] - S.anchor[0], 0.0, np.inf, 0
+    for j in columns:
+        C.total[j] = direction[j] = residual[j] = 0.0
+        if x[j] != 0:
+            grad = S.grad[j] + _dot(X, C, j, C.moved) + intercept * C.sums[j]
+            residual[j] = -grad - S.ridge[j] * x[j] - np.copysign(S.lasso[j], x[j])
+    while passes < _MAX_CONJUGATE_STEPS:
+        size, largest, crossed = 0.0, 0.0, 0
+        for j in columns:
+            size += residual[j] ** 2 / (C.curvature[j] + S.ridge[j])
+            largest = max(largest, abs(residual[j]))
+            crossed += S.lasso[j] > 0 and x[j] * (x[j] + C.total[j]) < 0
+        if largest <= target or (crossed > 0 and passes >= 15):
+            break
+        ratio, previous, penalty = size / previous, size, 0.0
+        for j in columns:
+            direction[j] = residual[j] / (C.curvature[j] + S.ridge[j]) + ratio * direction[j]
+            penalty += S.ridge[j] * direction[j] ** 2
+        response, curvature = _probe(X, C, columns)
+        passes += 1
+        if not curvature + penalty > 0:
+            break
+        length = size / (curvature + penalty)
+        for j in columns:
+            if x[j] != 0:
+                product = _dot(X, C, j, C.probe) + response * C.sums[j] + S.ridge[j] * direction[j]
+                residual[j] -= length * product
+                C.total[j] += length * direction[j]
 
-@helper
-def _remember(C: Coordinates, S: Step, x: np.ndarray, slot: int) -> None:
-    for j in S.members:
-        C.past[slot, j] = x[j]
-    for i in range(C.root.size):
-        C.moved[slot, i] = C.moved[0, i]
-
-
-@helper
-def _extrapolate(C: Coordinates, S: Step, x: np.ndarray) -> None:
-    """Move to the mix of the last iterates whose updates cancel best, if the model is lower."""
-    system, past = C.system, C.past
-    for a in range(_MEMORY):
-        for b in range(a + 1):
-            total = 0.0
-            for j in S.members[1:]:
-                total += (past[a + 2, j] - past[a + 1, j]) * (past[b + 2, j] - past[b + 1, j])
-            system[a, b] = system[b, a] = total * (1 + 1e-9 * (a == b))
-        system[a, _MEMORY] = 1.0
-    for a in range(_MEMORY):  # Gauss-Jordan; a singular system gives NaN, which is rejected below
-        for b in range(_MEMORY):
-            ratio = system[b, a] / system[a, a] if b != a else 0.0
-            for c in range(_MEMORY + 1):
-                system[b, c] -= ratio * system[a, c]
-    total = 0.0
-    for a in range(_MEMORY):
-        system[a, _MEMORY] /= system[a, a]
-        total += system[a, _MEMORY]
-    for a in range(_MEMORY):
-        share, keep = system[a, _MEMORY] / total, a > 0
-        for j in S.members:
-            past[1, j] = (past[1, j] if keep else x[j]) + share * (past[a + 2, j] - x[j])
-        for i in range(C.root.size):
-            base = C.moved[1, i] if keep else C.moved[0, i]
-            C.moved[1, i] = base + share * (C.moved[a + 2, i] - C.moved[0, i])
-    if _model(C, S, past[1], C.moved[1]) < _model(C, S, x, C.moved[0]):
-        for j in S.members:
-            x[j] = past[1, j]
-        for i in range(C.root.size):
-            C.moved[0, i] = C.moved[1, i]
+    for halving in range(8):
+        change = 0.0
+        for j in columns:
+            step = C.total[j] / (1 << halving)
+            direction[j] = step = -x[j] if S.lasso[j] > 0 and x[j] * (x[j] + step) < 0 else step
+            change += step * (S.grad[j] + intercept * C.sums[j] + S.ridge[j] * (x[j] + step / 2))
+            change += step * np.copysign(S.lasso[j], x[j])
+        response, curvature = _probe(X, C, columns)
+        for i in range(C.probe.size):
+            change += np.float64(C.probe[i]) * C.moved[i]
+        if change + curvature / 2 < 0:
+            x[0] += response
+            for j in columns:
+                x[j] += direction[j]
+            for i in range(C.probe.size):
+                C.moved[i] += C.probe[i]
+            break
+    return passes + halving + 1
 
 
 @helper
 def descend(X: Columns, C: Coordinates, S: Step, x: np.ndarray, tol: float) -> int:
-    """Write the model's approximate minimum to `x`; return the number of sweeps."""
+    """Write the model's approximate minimum to `x`; return the number of passes over columns."""
     for j in S.members:
         x[j] = S.anchor[j]
-    for i in range(C.root.size):
-        C.moved[0, i] = 0.0
-    target, previous = tol / 2, np.inf
-    for sweep in range(_MAX_SWEEPS):
-        if sweep and sweep % (_MEMORY + 1) == 0:
-            _extrapolate(C, S, x)
+    x[0] -= S.grad[0] / C.sums[0]
+    for i in range(C.moved.size):
+        C.moved[i] = 0.0
+    target, previous, passes = tol / 2, np.inf, 0
+    while passes < _MAX_SWEEPS:
         largest = _sweep(X, C, S, x, tol / 10)
-        if sweep == 0:
-            target = max(target, 3e-3 * largest)  # the model itself is no better than this
-        rate = min(largest / previous, 1.0) if sweep else 0.25
+        if passes == 0:
+            target = max(target, 1e-2 * largest)  # the model itself is no better than this
+        rate = min(largest / previous, 1.0) if passes else 0.2
+        passes += 1
         if largest * rate <= target:
             break
         previous = largest
-        _remember(C, S, x, sweep % (_MEMORY + 1) + 1)
-    return sweep + 1
+        if rate > _SLOW_RATE:
+            passes += _conjugate(X, C, S, x, target / 2)
+            previous = _sweep(X, C, S, x, tol / 10)
+            passes += 1
+            if previous <= target:
+                break
+    return passes

@@ -115,8 +115,8 @@ def elastic_net_cv(
     sample, request = read_request(**call.arguments)
     ids = _assign(folds, seed, sample.weights)
     n_folds = int(ids.max()) + 1
-    problem = sample.take(np.arange(len(ids))).problem(request.settings)
-    lambdas = request.grid.values * (Solver(problem).lambda_max if request.grid.relative else 1)
+    path = ElasticNetPath(sample.take(np.arange(len(ids))).problem(request.settings), request)
+    lambdas = path.lambdas
 
     stopped, lock = Event(), Lock()
     bar = tqdm(desc="Cross-validating", total=n_folds * len(lambdas), delay=1, disable=not progress)
@@ -133,7 +133,6 @@ def elastic_net_cv(
     with bar, ThreadPoolExecutor(torch.get_num_threads()) as pool:
         try:
             scores = pool.map(score, range(n_folds))
-            path = ElasticNetPath(problem, request)
             deviances, converged = map(np.array, zip(*scores, strict=True))
         finally:  # after an error or Ctrl-C, the other folds end at their next λ
             stopped.set()
@@ -174,13 +173,13 @@ def _score_fold(
 ) -> tuple[np.ndarray, np.ndarray]:
     """At each λ, the held-out rows' mean deviance, and whether the fit to the others converged."""
     problem = sample.take(~held_out).problem(settings, "Outside one of the folds, y")
-    solver, test = Solver(problem), sample.take(held_out & (sample.weights > 0))
+    solver, test = Solver(problem, threaded=False), sample.take(held_out & (sample.weights > 0))
     rows = settings.loss.on(test.y, test.weights / test.weights.sum(), test.offset)
     deviances, converged = np.empty(len(lambdas)), np.empty(len(lambdas), bool)
     for at, lam in enumerate(lambdas.tolist()):
         converged[at] = solver.move(lam)
         intercept, coef = problem.to_user(solver.state.coef)
-        rows.eta[:] = test.matrix @ coef + (intercept + test.offset)
-        deviances[at] = 2 * total_loss(rows, 0, len(test.y))
+        rows.slope[:] = test.matrix @ coef + (intercept + test.offset)
+        deviances[at] = 2 * total_loss(rows, 0, len(test.y), 0)
         advance()
     return np.where(np.isnan(deviances), np.inf, deviances), converged

@@ -22,7 +22,7 @@ from pyrocount.penalized.solver import Problem, Settings
 
 MAX_RESULT_VALUES = 2**30
 _SMALL_VALUES = 200_000
-_SMALL_TOL, _LARGE_TOL = 1e-10, 1e-7
+_SMALL_TOL, _LARGE_TOL = 1e-10, 1e-6
 
 
 class Sample(NamedTuple):

@@ -7,50 +7,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyrocount.numerics.counts import nb2_half_deviance, poisson_half_deviance
+from pyrocount.numerics.losses import deviance
 from pyrocount.numerics.ops import Real
 from pyrocount.numerics.simd.kernel import ROWS, SHARED, call_kernel, kernel
 from pyrocount.numerics.simd.memory import FLOAT64
-from pyrocount.numerics.tweedie import gamma_half_deviance, tweedie_half_deviance
 from pyrocount.penalized.columns import jit
+from pyrocount.penalized.threads import MAX_PARTS
+
+_FAMILIES = ("poisson", "tweedie", "gamma", "nb2")
 
 
-def weighted_poisson(y: Real, eta: Real, w: Real, _: Real) -> Real:
-    return w * poisson_half_deviance(y, eta, True)
-
-
-def weighted_tweedie(y: Real, eta: Real, w: Real, power: Real) -> Real:
-    return w * tweedie_half_deviance(y, eta, True, power)
-
-
-def weighted_gamma(y: Real, eta: Real, w: Real, _: Real) -> Real:
-    return w * gamma_half_deviance(y, eta, True)
-
-
-def weighted_nb2(y: Real, eta: Real, w: Real, concentration: Real) -> Real:
-    return w * nb2_half_deviance(y, eta, True, concentration)
-
-
-_FORMULAS = {
-    "poisson": weighted_poisson,
-    "tweedie": weighted_tweedie,
-    "gamma": weighted_gamma,
-    "nb2": weighted_nb2,
-}
+def weighted_loss(y: Real, eta: Real, w: Real, family: str, parameter: Real, factor: Real) -> Real:
+    return deviance(y, family, eta, True, parameter) * (w * (0.5 * factor))
 
 
 class Rows(NamedTuple):
-    """The loss over a set of rows, and its derivatives at the latest `eta`."""
+    """The loss over a set of rows, and its derivatives at the latest log means."""
 
     kernel: int
     y: np.ndarray
     weights: np.ndarray
     offset: np.ndarray
-    eta: np.ndarray
     slope: np.ndarray
     curvature: np.ndarray
-    scalars: np.ndarray  # the family's parameter, and room for the kernel's sum
-    operands: np.ndarray
+    parameter: np.ndarray  # one number each
+    factor: np.ndarray  # of the whole loss
+    operands: np.ndarray  # per thread: the kernel's table
+    totals: np.ndarray  # per thread: its sum
 
 
 class Loss(NamedTuple):
@@ -64,17 +47,17 @@ class Loss(NamedTuple):
         return self.family == "gamma" or (self.family == "tweedie" and self.parameter == 2)
 
     def on(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> Rows:
-        args, outputs = (ROWS, ROWS, ROWS, SHARED), ((), (1,), (1, 1))
-        address = kernel(_FORMULAS[self.family], args, outputs, summed=((),)).address
-        scalars, operands = np.array([self.parameter, 0.0]), np.full(14, FLOAT64, np.int64)
-        eta, slope, curvature = np.empty((3, len(y)))
-        return Rows(address, y, weights, offset, eta, slope, curvature, scalars, operands)
+        args, outputs = (ROWS, ROWS, ROWS, self.family, SHARED, SHARED), ((), (1,), (1, 1))
+        address = kernel(weighted_loss, args, outputs, summed=((),)).address
+        scalars = np.array([self.parameter]), np.ones(1)
+        room = np.full((MAX_PARTS, 16), FLOAT64, np.int64), np.zeros((MAX_PARTS, 8))
+        return Rows(address, y, weights, offset, *np.empty((2, len(y))), *scalars, *room)
 
 
 def choose_loss(family: str, power: Any, concentration: Any) -> Loss:
     """Check the family and its parameter."""
-    if not isinstance(family, str) or family not in _FORMULAS:
-        raise ValueError(f"family must be one of {list(_FORMULAS)}, got {family!r}.")
+    if family not in _FAMILIES:
+        raise ValueError(f"family must be one of {_FAMILIES}, got {family!r}.")
     given = {"tweedie": ("power", power), "nb2": ("concentration", concentration)}
     for owner, (name, value) in given.items():
         if value is not None and owner != family:
@@ -91,15 +74,15 @@ def choose_loss(family: str, power: Any, concentration: Any) -> Loss:
 
 
 @jit
-def total_loss(rows: Rows, start: int, stop: int) -> float:
-    """The loss of these rows at ``rows.eta``. Their slopes and curvatures are written."""
-    operands, skip = rows.operands, 8 * start
+def total_loss(rows: Rows, start: int, stop: int, thread: int) -> float:
+    """The loss of these rows, whose log means are in ``rows.slope`` and give way to the slopes."""
+    operands, skip = rows.operands[thread], 8 * start
     operands[0] = rows.y.ctypes.data + skip
-    operands[2] = rows.eta.ctypes.data + skip
+    operands[2] = operands[12] = rows.slope.ctypes.data + skip
     operands[4] = rows.weights.ctypes.data + skip
-    operands[6] = rows.scalars.ctypes.data
-    operands[8] = rows.scalars.ctypes.data + 8
-    operands[10] = rows.slope.ctypes.data + skip
-    operands[12] = rows.curvature.ctypes.data + skip
+    operands[6] = rows.parameter.ctypes.data
+    operands[8] = rows.factor.ctypes.data
+    operands[10] = rows.totals[thread].ctypes.data
+    operands[14] = rows.curvature.ctypes.data + skip
     call_kernel(rows.kernel, stop - start, operands)
-    return rows.scalars[1]
+    return rows.totals[thread, 0]

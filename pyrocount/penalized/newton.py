@@ -13,11 +13,7 @@ import numpy as np
 from pyrocount.penalized import active_set, coordinate
 from pyrocount.penalized.active_set import Quadratic
 from pyrocount.penalized.columns import (
-    BLOCK,
-    Columns,
     add_dense_gram,
-    add_dots,
-    add_products,
     add_weighted,
     dot,
     helper,
@@ -26,11 +22,13 @@ from pyrocount.penalized.columns import (
     sparse_entries,
 )
 from pyrocount.penalized.coordinate import Coordinates, Step
-from pyrocount.penalized.loss import Rows, total_loss
+from pyrocount.penalized.gradient import Data, evaluate
 
 LOSS, KNOWN, DEBT, STEPS, SWEEPS = range(5)
 """Entries of ``State.notes``: the loss at `coef`; how many members the Hessian covers; the extra
 steps since it was computed; and the steps and sweeps taken for this λ."""
+
+_RIDGE_DRIFT = 0.3  # like the Hessian, the ridge term in its factor may be somewhat out of date
 
 
 class State(NamedTuple):
@@ -43,80 +41,39 @@ class State(NamedTuple):
     lasso: np.ndarray  # the penalties at this λ
     ridge: np.ndarray
     position: np.ndarray  # in the working set, or -1
-    chosen: np.ndarray
-    frozen: np.ndarray  # per row: the curvature that the Gram matrix was made with
-    spare: np.ndarray  # per row: zeros
-    scratch: np.ndarray
     notes: np.ndarray
 
     @classmethod
-    def with_room(cls, n_rows: int, n_columns: int) -> State:
-        vectors = *np.zeros((6, n_columns)), *np.full((2, n_columns), -1)
-        return cls(*vectors, *np.zeros((2, n_rows)), np.zeros((4, BLOCK)), np.zeros(5))
-
-
-@jit
-def evaluate(
-    X: Columns,
-    rows: Rows,
-    members: np.ndarray,
-    coef: np.ndarray,
-    grad: np.ndarray,
-    chosen: np.ndarray,
-) -> float:
-    """The loss at `coef`, and its gradient for the `members`, in one pass over the rows."""
-    eta, n_dense, n_nonzero = rows.eta, 0, 0
-    for i in range(eta.size):
-        eta[i] = rows.offset[i]
-    for j in members:
-        if j <= len(X.dense):
-            chosen[n_dense], grad[j] = j, 0.0
-            n_dense += 1
-            if coef[j] != 0:
-                chosen[n_dense - 1], chosen[n_nonzero] = chosen[n_nonzero], j
-                n_nonzero += 1
-        elif coef[j] != 0:
-            (where, values), factor = sparse_entries(X, j), coef[j]
-            for k in range(where.size):
-                eta[where[k]] += factor * values[k]
-    loss = 0.0
-    for start in range(0, eta.size, BLOCK):
-        stop = min(start + BLOCK, eta.size)
-        add_products(X, chosen[:n_nonzero], coef, start, eta[start:stop])
-        loss += total_loss(rows, start, stop)
-        add_dots(X, chosen[:n_dense], rows.slope[start:stop], start, grad)
-    for j in members:
-        if j > len(X.dense):
-            grad[j] = dot(X, j, rows.slope)
-    return loss
+    def with_room(cls, n_columns: int) -> State:
+        return cls(*np.zeros((6, n_columns)), np.full(n_columns, -1), np.zeros(5))
 
 
 @helper
-def _extend_gram(X: Columns, S: State, members: np.ndarray, known: int, gram: np.ndarray) -> None:
+def _extend_gram(D: Data, Q: Quadratic, S: State, members: np.ndarray, known: int) -> None:
     """Fill in the rows and columns of ``members[known:]``."""
-    n_dense = first_new = 0
+    X, gram, n_dense, first_new = D.X, Q.gram, 0, 0
     for at in range(members.size):
         if members[at] <= len(X.dense):
-            S.chosen[n_dense] = members[at]
+            D.chosen[n_dense] = members[at]
             n_dense += 1
             first_new += at < known
         for other in range(at + 1 if at >= known else 0):
             gram[at, other] = 0.0
-    add_dense_gram(X, S.chosen[:n_dense], first_new, S.position, S.frozen, S.scratch, gram)
+    add_dense_gram(X, D.chosen[:n_dense], first_new, S.position, Q.weights, Q.scratch, gram)
     for at in range(members.size if n_dense < members.size else 0):
         j = members[at]
         is_dense = j <= len(X.dense)
         if is_dense or at >= known:
-            add_weighted(X, j, S.frozen, S.spare)
+            add_weighted(X, j, Q.weights, Q.spare)
             for other in range(known if at < known else 0, members.size if is_dense else at + 1):
                 if members[other] > len(X.dense):
-                    gram[max(at, other), min(at, other)] = dot(X, members[other], S.spare)
+                    gram[max(at, other), min(at, other)] = dot(X, members[other], Q.spare)
             if is_dense:
-                for i in range(S.spare.size):
-                    S.spare[i] = 0.0
+                for i in range(Q.spare.size):
+                    Q.spare[i] = 0.0
             else:
                 for i in sparse_entries(X, j)[0]:
-                    S.spare[i] = 0.0
+                    Q.spare[i] = 0.0
     for at in range(known, members.size):
         for other in range(at):
             gram[other, at] = gram[at, other]
@@ -126,13 +83,15 @@ def _extend_gram(X: Columns, S: State, members: np.ndarray, known: int, gram: np
 def _gram_step(Q: Quadratic, S: State, step: Step, tol: float) -> None:
     members = step.members
     for at, j in enumerate(members):
-        Q.change[at] = S.coef[j] - step.anchor[j]
-        if Q.ridge[at] != S.ridge[j] and Q.is_free[at]:
+        if Q.is_free[at] and abs(Q.ridge[at] - S.ridge[j]) > _RIDGE_DRIFT * S.ridge[j]:
             active_set.release_all(Q)
-        Q.x[at], Q.lasso[at], Q.ridge[at] = S.coef[j], S.lasso[j], S.ridge[j]
+    for at, j in enumerate(members):
+        Q.x[at], Q.lasso[at], Q.change[at] = S.coef[j], S.lasso[j], S.coef[j] - step.anchor[j]
+        if not Q.is_free[at]:
+            Q.ridge[at] = S.ridge[j]
     shifted = inner(Q.change, Q.change, members.size) > 0
     for at, j in enumerate(members):
-        Q.grad[at] = step.grad[j] + S.ridge[j] * S.coef[j]
+        Q.grad[at] = step.grad[j] + S.ridge[j] * step.anchor[j] + Q.ridge[at] * Q.change[at]
         if shifted:
             Q.grad[at] += inner(Q.gram[at], Q.change, members.size)
     active_set.minimize(Q, members.size, tol / 10)
@@ -141,20 +100,40 @@ def _gram_step(Q: Quadratic, S: State, step: Step, tol: float) -> None:
 
 
 @helper
-def _violation(S: State, members: np.ndarray) -> float:
-    """The largest distance of a gradient from what the KKT conditions allow."""
+def _violation(S: State, j: int) -> float:
+    """The distance of a column's gradient from what the KKT conditions allow."""
+    grad = S.grad[j] + S.ridge[j] * S.coef[j]
+    if S.coef[j] == 0:
+        return abs(grad) - S.lasso[j]
+    return abs(grad + np.copysign(S.lasso[j], S.coef[j]))
+
+
+@helper
+def _worst(S: State, members: np.ndarray) -> float:
     largest = 0.0
     for j in members:
-        grad = S.grad[j] + S.ridge[j] * S.coef[j]
-        if S.coef[j] == 0:
-            largest = max(largest, abs(grad) - S.lasso[j])
-        else:
-            largest = max(largest, abs(grad + np.copysign(S.lasso[j], S.coef[j])))
+        largest = max(largest, _violation(S, j))
     return largest
 
 
 @helper
-def _search(X: Columns, rows: Rows, S: State, members: np.ndarray, tries: int) -> int:
+def _unsettled(S: State, members: np.ndarray, tol: float, out: np.ndarray) -> int:
+    """List the members that are worth sweeping, and count them. Often the last step needs few."""
+    size = 0
+    for j in members:
+        S.trial[j] = S.coef[j]
+        if j == 0 or _violation(S, j) > 0.3 * tol:
+            out[size] = j
+            size += 1
+    if size < members.size / 3 and S.notes[STEPS] < 3:
+        return size
+    for at, j in enumerate(members):
+        out[at] = j
+    return members.size
+
+
+@helper
+def _search(D: Data, S: State, members: np.ndarray, tries: int) -> int:
     """Shorten the step to `trial` until the objective falls, and take it.
 
     Returns the number of tries, or 0 if none succeeded and `coef` stays.
@@ -168,7 +147,7 @@ def _search(X: Columns, rows: Rows, S: State, members: np.ndarray, tries: int) -
             penalty += S.lasso[j] * (abs(S.trial[j]) - abs(S.coef[j]))
             penalty += S.ridge[j] * change * (S.trial[j] + S.coef[j]) / 2
             slope += S.grad[j] * change
-        loss = evaluate(X, rows, members, S.trial, S.trial_grad, S.chosen)
+        loss = evaluate(D, members, S.trial, S.trial_grad)
         if loss + penalty - old <= 0.01 * min(slope + penalty, 0.0) + rounding:
             S.notes[LOSS] = loss
             for j in members:
@@ -177,14 +156,13 @@ def _search(X: Columns, rows: Rows, S: State, members: np.ndarray, tries: int) -
         shrink = 0.5 if loss < 10 * old else 0.1
         for j in members:
             S.trial[j] = S.coef[j] + shrink * (S.trial[j] - S.coef[j])
-    evaluate(X, rows, members, S.coef, S.trial_grad, S.chosen)
+    evaluate(D, members, S.coef, S.trial_grad)
     return 0
 
 
 @jit
 def solve(
-    X: Columns,
-    rows: Rows,
+    D: Data,
     S: State,
     Q: Quadratic,
     C: Coordinates,
@@ -200,27 +178,36 @@ def solve(
     the first step is taken. `price` is the cost of a new Hessian, in steps.
     """
     members, notes, step = guess.members, S.notes, guess
-    violation, guessing = _violation(S, members), True
+    violation, guessing = _worst(S, members), True
     while violation > tol and notes[STEPS] < max_steps:
         fresh = notes[KNOWN] == 0 or notes[DEBT] >= price
         if fresh:
             notes[KNOWN] = notes[DEBT] = 0
             active_set.release_all(Q)
-            for i in range(rows.curvature.size):
-                S.frozen[i] = rows.curvature[i]
+            for i in range(Q.weights.size):
+                Q.weights[i] = D.rows.curvature[i]
         known, notes[KNOWN] = int(notes[KNOWN]), members.size
         if use_gram:
             if known < members.size:
-                _extend_gram(X, S, members, known, Q.gram)
+                _extend_gram(D, Q, S, members, known)
             _gram_step(Q, S, step, tol)
         else:
-            coordinate.weigh_columns(X, C, S.frozen, members, known)
-            notes[SWEEPS] += coordinate.descend(X, C, step, S.trial, tol)
-        tries = _search(X, rows, S, members, 1 if guessing else 40)
+            coordinate.weigh_columns(D.X, C, D.rows.curvature, members, fresh)
+            if not guessing:
+                step = Step(
+                    D.chosen[: _unsettled(S, members, tol, D.chosen)],
+                    S.coef,
+                    S.grad,
+                    S.lasso,
+                    S.ridge,
+                )
+            passes = coordinate.descend(D.X, C, step, S.trial, tol)
+            notes[SWEEPS] += passes * step.members.size / members.size
+        tries = _search(D, S, members, 1 if guessing else 40)
         if tries == 0 and fresh and not guessing:
             return False
         notes[STEPS] += 1
-        previous, violation = violation, _violation(S, members)
+        previous, violation = violation, _worst(S, members)
         if tries != 1:
             notes[DEBT] = price
         elif violation > tol and not guessing:

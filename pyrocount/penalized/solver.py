@@ -7,19 +7,25 @@ from collections import deque
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 from pyrocount.design import DesignMatrix
 from pyrocount.penalized import newton
 from pyrocount.penalized.active_set import Quadratic
-from pyrocount.penalized.columns import screen, standardize, write_gradient
+from pyrocount.penalized.columns import standardize
 from pyrocount.penalized.coordinate import Coordinates, Step
+from pyrocount.penalized.gradient import Data, evaluate, screen, write_gradient
 from pyrocount.penalized.loss import Loss
 from pyrocount.penalized.newton import DEBT, KNOWN, LOSS, STEPS, SWEEPS, State
 
 _FEW_COLUMNS = 32  # up to here, screening costs more than it saves
+_MAX_RESCALINGS = 30
 _LONGEST_STRIDE = 0.7  # a longer jump in λ would bring in many columns that end at 0
 _RIDGE_L1_RATIO = 1e-3  # glmnet's stand-in for 0 when it finds the largest λ
+
+
+def max_gram_size(n_values: int) -> int:
+    """The most columns for a Gram matrix: with its factor, 64 MB or half the memory of X."""
+    return max(2000, math.isqrt(n_values // 4))
 
 
 class Settings(NamedTuple):
@@ -74,39 +80,21 @@ class Solver:
     the size of the change in a standardised coefficient that it calls for.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, threaded: bool = True) -> None:
         self.problem, self.X, self.settings = problem, problem.X, problem.settings
-        n_rows, n_columns = len(problem.y), len(problem.lasso)
-        self.rows = self.settings.loss.on(problem.y, problem.weights.copy(), problem.offset)
-        self.state = State.with_room(n_rows, n_columns)
-        self.quadratic = Quadratic.with_room(0)
-        self.coordinates = Coordinates.with_room(n_rows, n_columns, self.X.values.size)
-        self.rounded = np.empty(n_rows, np.float32)
+        self.rows = self.settings.loss.on(problem.y, problem.weights, problem.offset)
+        self.data = Data.of(self.X, self.rows, threaded)
+        self.state = State.with_room(len(problem.lasso))
+        self.quadratic, self.coordinates = Quadratic.with_room(0, 0), Coordinates.with_room(0, 0, 0)
         self.usable = np.isfinite(problem.lasso)
         self.n_usable = int(self.usable.sum())
         self.stored = np.r_[np.zeros(len(self.X.dense) + 1), np.diff(self.X.start)]
-        self.max_gram = max(2000, math.isqrt((self.X.dense.size + self.X.values.size) // 4))
+        self.max_gram = max_gram_size(self.X.dense.size + self.X.values.size)
         self.history: deque[tuple[float, np.ndarray, np.ndarray]] = deque(maxlen=3)
         self.use_gram, self.sweeps, self.lam = True, 0.0, math.inf
         self._choose(np.flatnonzero(problem.lasso == 0))
 
-        total = (problem.weights * problem.y).sum()
-        self.state.coef[0] = math.log(total) - logsumexp(problem.offset, b=problem.weights)
-        self.scale = 1.0
-        for _ in range(2):  # the first scale is that of a mere guess
-            self._evaluate()
-            curvature = self.rows.curvature.sum()
-            if not (0 < curvature < math.inf and self.state.notes[LOSS] < math.inf):
-                raise ValueError(
-                    f"The deviance overflows with an offset from {problem.offset.min():g} to "
-                    f"{problem.offset.max():g}. Pass the log of an exposure, not the exposure."
-                )
-            self.rows.weights[:] /= curvature
-            self.scale *= curvature
-            self._evaluate()
-            self.state.notes[[KNOWN, STEPS]] = 0
-            self._newton(self.state.coef, self.state.grad, min(self.settings.tol, 1e-12))
-        self.null_deviance = self.deviance
+        self.scale = self._fit_unpenalized()
         self.lasso = np.where(self.usable, problem.lasso / self.scale, np.inf)
         self.ridge = np.where(self.usable, problem.ridge / self.scale, 0.0)
         self._screen(0.0)
@@ -114,6 +102,29 @@ class Solver:
         pull = np.abs(self.state.grad[penalized])
         largest = (pull / self.lasso[penalized]).max() if (pull > 1e-12).any() else 1.0
         self.lam = self.lambda_max = largest / max(self.settings.l1_ratio, _RIDGE_L1_RATIO)
+
+    def _fit_unpenalized(self) -> float:
+        """Fit the intercept and the unpenalised columns; return the loss's curvature there."""
+        S, rows = self.state, self.rows
+        log_exposure = rows.offset.max() + math.log(
+            (rows.weights * np.exp(rows.offset - rows.offset.max())).sum()
+        )
+        S.coef[0] = math.log((rows.weights * rows.y).sum()) - log_exposure
+        self._evaluate()
+        for _ in range(_MAX_RESCALINGS):  # the first curvature is that of a mere guess
+            curvature = rows.curvature.sum()
+            if not (0 < curvature < math.inf and S.notes[LOSS] < math.inf):
+                raise ValueError(
+                    f"The deviance overflows with an offset from {rows.offset.min():g} to "
+                    f"{rows.offset.max():g}. Pass the log of an exposure, not the exposure."
+                )
+            rows.factor[0] /= curvature
+            self._evaluate()
+            S.notes[[KNOWN, STEPS]] = 0
+            self._newton(S.coef, S.grad, min(self.settings.tol, 1e-12))
+            if 0.5 < rows.curvature.sum() < 2:
+                break
+        return 1 / rows.factor[0]
 
     @property
     def deviance(self) -> float:
@@ -204,7 +215,7 @@ class Solver:
         self.state.position[new] = np.arange(len(new)) + len(self.members)
         self.members = np.concatenate([self.members, new])
         if not known_grad:
-            write_gradient(self.X, self.rows.slope, new, self.state.grad)
+            write_gradient(self.data, new, self.state.grad)
         self._plan()
 
     def _plan(self) -> None:
@@ -218,14 +229,20 @@ class Solver:
         sweeps = max(self.sweeps, 8 + 100 * min(size / n_rows, 1))
         use_gram = size <= self.max_gram and gram / 8 + 2 * size**2 < sweeps * sweep
         self.price = gram / step if use_gram else 0.5
-        if use_gram != self.use_gram:
+        if use_gram != self.use_gram or (use_gram and size > len(self.quadratic.x)):
             self.use_gram, self.state.notes[KNOWN] = use_gram, 0
-        if not use_gram and (np.diff(self.members) < 0).any():  # sweeps then read memory in order
-            self.members.sort()
-            self.state.position[self.members], self.state.notes[KNOWN] = np.arange(size), 0
-        if use_gram and size > len(self.quadratic.x):
-            room = min(2 * size + 64, self.max_gram, self.n_usable)
-            self.quadratic, self.state.notes[KNOWN] = Quadratic.with_room(room), 0
+            self.quadratic = Quadratic.with_room(0, 0)  # only one method holds memory at a time
+            self.coordinates = Coordinates.with_room(0, 0, 0)
+            if use_gram:
+                room = min(size * 3 // 2 + 100, self.max_gram, self.n_usable)
+                self.quadratic = Quadratic.with_room(room, n_rows)
+            else:
+                self.coordinates = Coordinates.with_room(
+                    n_rows, len(self.usable), self.X.values.size
+                )
+        if not use_gram:  # sweeps then read memory in order
+            self.members = np.flatnonzero(self.state.position >= 0)
+            self.state.position[self.members] = np.arange(size)
 
     def _newton(self, anchor: np.ndarray, anchor_grad: np.ndarray, tol: float) -> bool:
         S, max_iter = self.state, self.settings.max_iter
@@ -233,7 +250,7 @@ class Solver:
         while True:
             guess = Step(self.members, anchor, anchor_grad, S.lasso, S.ridge)
             limit = max_iter if self.use_gram else min(max_iter, int(S.notes[STEPS]) + 3)
-            parts = self.X, self.rows, S, self.quadratic, self.coordinates, guess
+            parts = self.data, S, self.quadratic, self.coordinates, guess
             converged = newton.solve(*parts, self.use_gram, self.price, tol, limit)
             if S.notes[SWEEPS] > self.sweeps:
                 self.sweeps = S.notes[SWEEPS]
@@ -244,8 +261,8 @@ class Solver:
 
     def _evaluate(self) -> None:
         S = self.state
-        S.notes[LOSS] = newton.evaluate(self.X, self.rows, self.members, S.coef, S.grad, S.chosen)
+        S.notes[LOSS] = evaluate(self.data, self.members, S.coef, S.grad)
 
     def _screen(self, strength: float) -> None:
         S = self.state
-        screen(self.X, self.rows.slope, S.position, self.lasso, strength, self.rounded, S.grad)
+        screen(self.data, S.position, self.lasso, float(strength), S.grad)
