@@ -32,11 +32,12 @@ class Coordinates(NamedTuple):
     residual: np.ndarray
     direction: np.ndarray
     total: np.ndarray
+    unsettled: np.ndarray
 
     @classmethod
     def with_room(cls, n_rows: int, n_columns: int, n_values: int) -> Coordinates:
         short = [np.empty(size, np.float32) for size in (n_rows, n_values, n_rows, n_rows)]
-        return cls(*short, *np.zeros((5, n_columns)))
+        return cls(*short, *np.zeros((5, n_columns)), np.zeros(n_columns, np.int64))
 
 
 class Step(NamedTuple):
@@ -47,6 +48,23 @@ class Step(NamedTuple):
     grad: np.ndarray
     lasso: np.ndarray
     ridge: np.ndarray
+
+
+@helper
+def _violation(S: Step, j: int) -> float:
+    grad = S.grad[j] + S.ridge[j] * S.anchor[j]
+    if S.anchor[j] == 0:
+        return abs(grad) - S.lasso[j]
+    return abs(grad + np.copysign(S.lasso[j], S.anchor[j]))
+
+
+@helper
+def worst_violation(S: Step) -> float:
+    """The largest distance of a gradient at the anchor from what the KKT conditions allow."""
+    largest = 0.0
+    for j in S.members:
+        largest = max(largest, _violation(S, j))
+    return largest
 
 
 @numba.njit(inline="always")
@@ -207,27 +225,36 @@ def _conjugate(X: Columns, C: Coordinates, S: Step, x: np.ndarray, target: float
 
 
 @helper
-def descend(X: Columns, C: Coordinates, S: Step, x: np.ndarray, tol: float) -> int:
-    """Write the model's approximate minimum to `x`; return the number of passes over columns."""
+def descend(X: Columns, C: Coordinates, S: Step, x: np.ndarray, tol: float, hasty: bool) -> int:
+    """Write the model's approximate minimum to `x`; return the number of passes over columns.
+
+    The columns that are furthest from their optimum go first. If `hasty`, and the anchor is
+    nearly a solution, the others are left alone.
+    """
+    worst, size = worst_violation(S), 0
     for j in S.members:
         x[j] = S.anchor[j]
+        if j == 0 or _violation(S, j) > max(0.4 * tol, 0.03 * worst):
+            C.unsettled[size] = j
+            size += 1
     x[0] -= S.grad[0] / C.sums[0]
     for i in range(C.moved.size):
         C.moved[i] = 0.0
-    target, previous, passes = tol / 2, np.inf, 0
+    few = Step(C.unsettled[:size], S.anchor, S.grad, S.lasso, S.ridge)
+    _sweep(X, C, few, x, tol / 10)
+    if hasty and worst < 8 * tol:
+        S = few
+    target, previous, passes = max(tol, 3e-3 * worst), np.inf, 0  # the model is no better than this
     while passes < _MAX_SWEEPS:
-        largest = _sweep(X, C, S, x, tol / 10)
-        if passes == 0:
-            target = max(target, 1e-2 * largest)  # the model itself is no better than this
+        largest = _sweep(X, C, S, x, tol / 5)
         rate = min(largest / previous, 1.0) if passes else 0.2
         passes += 1
         if largest * rate <= target:
             break
         previous = largest
         if rate > _SLOW_RATE:
-            passes += _conjugate(X, C, S, x, target / 2)
-            previous = _sweep(X, C, S, x, tol / 10)
-            passes += 1
+            passes += _conjugate(X, C, S, x, target / 2) + 1
+            previous = _sweep(X, C, S, x, tol / 5)
             if previous <= target:
                 break
     return passes

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-import numba
 import numpy as np
+from numba.types import NamedTuple as NamedTupleType
+from numba.types import Tuple, float32, float64, int16, int64, uint32, uint64
 
 from pyrocount.penalized.columns import (
     BLOCK,
@@ -20,7 +21,7 @@ from pyrocount.penalized.columns import (
     sparse_entries,
 )
 from pyrocount.penalized.loss import Rows, total_loss
-from pyrocount.penalized.threads import MAX_PARTS, Team, run_parts, task, unpack
+from pyrocount.penalized.threads import MAX_PARTS, TEAM, Team, run_parts, task, unpack
 
 # In steps of the sketch: its rounding, and that of a block's sum in float32.
 _SKETCH_ERROR = 0.5 + SKETCH_RANGE * (BLOCK + 2) * 2.0**-24
@@ -45,35 +46,42 @@ class Data(NamedTuple):
         n_rows, n_dense = len(rows.y), len(X.dense)
         row_parts = min(max(n_rows // (4 * BLOCK), 1), MAX_PARTS)
         column_parts = min(max((X.dense.size + X.values.size) // _VALUES_PER_PART, 1), MAX_PARTS)
-        data = cls(
+        row_task, column_task = _compile_tasks()
+        return cls(
             X,
             rows,
-            *[Team(0, 0, 0)] * 2,
+            Team.of(row_task, threaded),
+            Team.of(column_task, threaded),
             row_parts,
             column_parts,
             np.zeros(n_dense + len(X.start), np.int64),
             np.zeros((row_parts, n_dense + 16)),  # padded, so that threads share no cache line
             np.zeros(n_rows if n_dense else 0, np.float32),
         )
-        row_task, column_task = _tasks(numba.typeof(data))
-        teams = Team.of(row_task, threaded), Team.of(column_task, threaded)
-        return data._replace(row_team=teams[0], column_team=teams[1])
+
+
+_INDICES, _VECTOR, _MATRIX = int64[::1], float64[::1], float64[:, ::1]
+_COLUMNS = [_VECTOR, _MATRIX, int16[:, ::1], _VECTOR, uint64[::1], uint32[::1], _VECTOR]
+_ROWS = [int64, *[_VECTOR] * 7, int64[:, ::1], _MATRIX]
+_PARTS = [NamedTupleType(_COLUMNS, Columns), NamedTupleType(_ROWS, Rows), *[TEAM] * 2]
+DATA = NamedTupleType([*_PARTS, int64, int64, _INDICES, _MATRIX, float32[::1]], Data)
+"""The numba type of `Data`, which the tasks need beforehand: they get only an address."""
+
+_ROW_ARGUMENTS = Tuple([DATA, _INDICES, _INDICES, _INDICES, _VECTOR])
+_COLUMN_ARGUMENTS = Tuple([DATA, _INDICES, _VECTOR, float64, float64, _VECTOR])
+
+
+def _row_task(first: int, last: int, pointer: int) -> None:
+    _evaluate_rows(first, last, *unpack(pointer, _ROW_ARGUMENTS))
+
+
+def _column_task(first: int, last: int, pointer: int) -> None:
+    _write_gradient(first, last, *unpack(pointer, _COLUMN_ARGUMENTS))
 
 
 @functools.cache
-def _tasks(data: numba.types.Type) -> tuple:
-    """The compiled tasks. They cannot check what they unpack, so they are typed by example."""
-    indices, vector, number = numba.int64[::1], numba.float64[::1], numba.float64
-    row_arguments = numba.types.Tuple([data, indices, indices, indices, vector])
-    column_arguments = numba.types.Tuple([data, indices, vector, number, number, vector])
-
-    def row_task(first: int, last: int, pointer: int) -> None:
-        _evaluate_rows(first, last, *unpack(pointer, row_arguments))
-
-    def column_task(first: int, last: int, pointer: int) -> None:
-        _write_gradient(first, last, *unpack(pointer, column_arguments))
-
-    return task(row_task), task(column_task)
+def _compile_tasks() -> tuple:
+    return task(_row_task), task(_column_task)
 
 
 @jit
@@ -93,7 +101,7 @@ def evaluate(D: Data, members: np.ndarray, coef: np.ndarray, grad: np.ndarray) -
             chosen[size] = j
             size += 1
     dense, sparse = chosen[:n_dense], chosen[n_dense:size]
-    run_parts(D.row_team, D.row_parts, (D, dense, dense[:n_nonzero], sparse, coef))
+    run_parts(D.row_team, D.row_parts, _ROW_ARGUMENTS, (D, dense, dense[:n_nonzero], sparse, coef))
     write_gradient(D, sparse, grad)
     loss = 0.0
     for j in dense:
@@ -155,7 +163,7 @@ def write_gradient(D: Data, columns: np.ndarray, grad: np.ndarray) -> None:
     team = D.column_team
     if columns.size * n_parts < 2 * grad.size:
         team = Team(team.launcher, team.task, MAX_PARTS)
-    run_parts(team, n_parts, (D, columns, grad, 0.0, np.inf, grad))
+    run_parts(team, n_parts, _COLUMN_ARGUMENTS, (D, columns, grad, 0.0, np.inf, grad))
 
 
 @jit
@@ -174,7 +182,8 @@ def screen(
     for i in range(D.rounded.size):
         D.rounded[i] = D.rows.slope[i]
         error += _SKETCH_ERROR * abs(D.rows.slope[i])
-    run_parts(D.column_team, D.column_parts, (D, D.chosen[:size], lasso, strength, error, grad))
+    arguments = D, D.chosen[:size], lasso, strength, error, grad
+    run_parts(D.column_team, D.column_parts, _COLUMN_ARGUMENTS, arguments)
 
 
 @helper

@@ -21,7 +21,7 @@ from pyrocount.penalized.columns import (
     jit,
     sparse_entries,
 )
-from pyrocount.penalized.coordinate import Coordinates, Step
+from pyrocount.penalized.coordinate import Coordinates, Step, worst_violation
 from pyrocount.penalized.gradient import Data, evaluate
 
 LOSS, KNOWN, DEBT, STEPS, SWEEPS = range(5)
@@ -80,7 +80,7 @@ def _extend_gram(D: Data, Q: Quadratic, S: State, members: np.ndarray, known: in
 
 
 @helper
-def _gram_step(Q: Quadratic, S: State, step: Step, tol: float) -> None:
+def _gram_step(Q: Quadratic, S: State, step: Step, slack: float) -> None:
     members = step.members
     for at, j in enumerate(members):
         if Q.is_free[at] and abs(Q.ridge[at] - S.ridge[j]) > _RIDGE_DRIFT * S.ridge[j]:
@@ -94,42 +94,9 @@ def _gram_step(Q: Quadratic, S: State, step: Step, tol: float) -> None:
         Q.grad[at] = step.grad[j] + S.ridge[j] * step.anchor[j] + Q.ridge[at] * Q.change[at]
         if shifted:
             Q.grad[at] += inner(Q.gram[at], Q.change, members.size)
-    active_set.minimize(Q, members.size, tol / 10)
+    active_set.minimize(Q, members.size, slack)
     for at, j in enumerate(members):
         S.trial[j] = Q.x[at]
-
-
-@helper
-def _violation(S: State, j: int) -> float:
-    """The distance of a column's gradient from what the KKT conditions allow."""
-    grad = S.grad[j] + S.ridge[j] * S.coef[j]
-    if S.coef[j] == 0:
-        return abs(grad) - S.lasso[j]
-    return abs(grad + np.copysign(S.lasso[j], S.coef[j]))
-
-
-@helper
-def _worst(S: State, members: np.ndarray) -> float:
-    largest = 0.0
-    for j in members:
-        largest = max(largest, _violation(S, j))
-    return largest
-
-
-@helper
-def _unsettled(S: State, members: np.ndarray, tol: float, out: np.ndarray) -> int:
-    """List the members that are worth sweeping, and count them. Often the last step needs few."""
-    size = 0
-    for j in members:
-        S.trial[j] = S.coef[j]
-        if j == 0 or _violation(S, j) > 0.3 * tol:
-            out[size] = j
-            size += 1
-    if size < members.size / 3 and S.notes[STEPS] < 3:
-        return size
-    for at, j in enumerate(members):
-        out[at] = j
-    return members.size
 
 
 @helper
@@ -177,9 +144,10 @@ def solve(
     `guess` holds the working set, and a point near the solution with its gradient, from which
     the first step is taken. `price` is the cost of a new Hessian, in steps.
     """
-    members, notes, step = guess.members, S.notes, guess
-    violation, guessing = _worst(S, members), True
-    while violation > tol and notes[STEPS] < max_steps:
+    members, notes, step, guessing = guess.members, S.notes, guess, True
+    here = Step(members, S.coef, S.grad, S.lasso, S.ridge)
+    violation, goal, finest = worst_violation(here), tol, min(tol, max(1e-4 * tol, 1e-12))
+    while violation > (finest if guessing else goal) and notes[STEPS] < max_steps:
         fresh = notes[KNOWN] == 0 or notes[DEBT] >= price
         if fresh:
             notes[KNOWN] = notes[DEBT] = 0
@@ -190,27 +158,25 @@ def solve(
         if use_gram:
             if known < members.size:
                 _extend_gram(D, Q, S, members, known)
-            _gram_step(Q, S, step, tol)
+            _gram_step(Q, S, step, finest / 10)
         else:
             coordinate.weigh_columns(D.X, C, D.rows.curvature, members, fresh)
-            if not guessing:
-                step = Step(
-                    D.chosen[: _unsettled(S, members, tol, D.chosen)],
-                    S.coef,
-                    S.grad,
-                    S.lasso,
-                    S.ridge,
-                )
-            passes = coordinate.descend(D.X, C, step, S.trial, tol)
-            notes[SWEEPS] += passes * step.members.size / members.size
+            notes[SWEEPS] += coordinate.descend(D.X, C, step, S.trial, goal, notes[STEPS] < 3)
+        length = 0.0
+        for j in members:
+            length = max(length, abs(S.trial[j] - S.coef[j]))
         tries = _search(D, S, members, 1 if guessing else 40)
         if tries == 0 and fresh and not guessing:
-            return False
+            break
         notes[STEPS] += 1
-        previous, violation = violation, _worst(S, members)
+        previous, violation = violation, worst_violation(here)
+        if violation <= tol and violation > 0.7 * previous and not guessing:
+            break  # rounding error is all that is left
+        # Where the loss is flat, a small gradient is not yet a small error in the coefficients.
+        goal = min(tol, max(finest, 10 * tol * previous / (length + 1e-300)))
         if tries != 1:
             notes[DEBT] = price
-        elif violation > tol and not guessing:
+        elif violation > goal and not guessing:
             notes[DEBT] += 1 if violation < 0.3 * previous else 3
-        step, guessing = Step(members, S.coef, S.grad, S.lasso, S.ridge), False
+        step, guessing = here, False
     return violation <= tol

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,6 +61,9 @@ class Problem:
         factor = np.where(constant, np.inf, settings.penalty_factor[order])
         unit = 1.0 if settings.standardize else 1 / sd
         self.lasso, self.ridge = np.r_[0.0, factor * unit], np.r_[0.0, factor * unit**2]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(copy.deepcopy(state))  # joblib hands over read-only arrays
 
     def to_user(self, coef: np.ndarray) -> tuple[float, np.ndarray]:
         """The intercept and coefficients in the data's units."""
@@ -162,7 +166,7 @@ class Solver:
             if len(self.members) == self.n_usable:
                 break
             self._screen(lam * l1_ratio)
-            violators = np.flatnonzero((np.abs(S.grad) > S.lasso + tol) & (S.position < 0))
+            violators = np.flatnonzero((np.abs(S.grad) > S.lasso + tol / 100) & (S.position < 0))
             if not (converged and len(violators)):
                 break
             self._add(violators)
@@ -255,7 +259,7 @@ class Solver:
             if S.notes[SWEEPS] > self.sweeps:
                 self.sweeps = S.notes[SWEEPS]
                 self._plan()
-            if converged or not limit <= S.notes[STEPS] < max_iter:
+            if not limit <= S.notes[STEPS] < max_iter or converged:
                 return converged
             anchor, anchor_grad = S.coef, S.grad
 

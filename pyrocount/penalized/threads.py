@@ -35,19 +35,22 @@ class Team(NamedTuple):
         return cls(launcher, compiled.address, 1 if threaded else MAX_PARTS)
 
 
+TEAM = numba.typeof(Team(0, 0, 0))
+
+
 @intrinsic
-def run_parts(_: Any, team: Any, n_parts: Any, arguments: Any) -> Any:
-    """Run the team's task on every part. `arguments` must have the type that it unpacks."""
+def run_parts(_: Any, team: Any, n_parts: Any, kind: Any, arguments: Any) -> Any:
+    """Run the team's task on every part. `arguments` are cast to `kind`, which it unpacks."""
 
     def codegen(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
         launcher, function, grain = cgutils.unpack_tuple(builder, values[0])
-        pointer = builder.bitcast(cgutils.alloca_once_value(builder, values[2]), cgutils.voidptr_t)
+        pointer = builder.bitcast(cgutils.alloca_once_value(builder, values[3]), cgutils.voidptr_t)
         args = [grain.type(0), values[1], grain, builder.inttoptr(function, pointer.type), pointer]
         kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args]).as_pointer()
         builder.call(builder.inttoptr(launcher, kind), args)
         return context.get_dummy_value()
 
-    return types.none(team, types.int64, arguments), codegen
+    return types.none(team, types.int64, kind, kind.instance_type), codegen
 
 
 @intrinsic
