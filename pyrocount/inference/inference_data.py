@@ -18,7 +18,8 @@ LEGACY = arviz.__version__.startswith("0.")
 
 def from_datasets(groups: Mapping[str, xr.Dataset]) -> InferenceData:
     """The installed ArviZ's native object, from one dataset per group."""
-    return arviz.InferenceData(**groups) if LEGACY else xr.DataTree.from_dict(dict(groups))
+    named: dict[str, Any] = dict(groups)
+    return arviz.InferenceData(**named) if LEGACY else xr.DataTree.from_dict(named)
 
 
 def to_datasets(idata: InferenceData) -> dict[str, xr.Dataset]:
@@ -40,7 +41,8 @@ def dataset(
     Dimensions that ``dims`` leaves out get ArviZ's default names, and integer coordinates.
     """
     leading = ["chain", "draw"] if sampled else []
-    variables, sizes = {}, {}
+    variables = {}
+    sizes: dict[str, int] = {}
     for name, value in values.items():
         unnamed = [f"{name}_dim_{i}" for i in range(value.ndim - len(leading))]
         names = [*leading, *(dims or {}).get(name, unnamed)]
@@ -93,8 +95,8 @@ def loo_result(
     counts["warning"] = bool((pareto_k > good_k).any())
     last = {"pareto_k": pareto_k, "scale": "log", "good_k": good_k}
     if LEGACY:
-        fields = {"elpd_loo": total, "se": se, "p_loo": float(p.values.sum()), **counts}
-        fields |= {"loo_i": elpd.rename("loo_i"), **last}
+        fields: dict[str, Any] = {"elpd_loo": total, "se": se, "p_loo": float(p.values.sum())}
+        fields |= {**counts, "loo_i": elpd.rename("loo_i"), **last}
         return arviz.ELPDData(data=list(fields.values()), index=list(fields))
     from arviz_stats.utils import ELPDDataLOO
 

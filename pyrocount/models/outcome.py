@@ -149,7 +149,7 @@ class ZeroWhere(TorchDistribution):
     arg_constraints: dict[str, constraints.Constraint] = {}
     support = constraints.nonnegative
 
-    def __init__(self, base: TorchDistribution, certain: Tensor) -> None:
+    def __init__(self, base: Any, certain: Tensor) -> None:
         self.base, self.certain = base, certain
         super().__init__(base.batch_shape, validate_args=False)
 
@@ -164,8 +164,8 @@ class ZeroWhere(TorchDistribution):
     def expand(self, batch_shape: Any, _instance: Any = None) -> ZeroWhere:
         return ZeroWhere(self.base.expand(batch_shape), self.certain)
 
-    def sample(self, sample_shape: Any = ()) -> Tensor:
-        return self.base.sample(torch.Size(sample_shape)).masked_fill(self.certain, 0.0)
+    def sample(self, sample_shape: Any = (), *, rng: Any = None) -> Tensor:
+        return self.base.sample(torch.Size(sample_shape), rng=rng).masked_fill(self.certain, 0.0)
 
     def log_prob(self, value: Tensor) -> Tensor:
         log_prob = self.base.log_prob(torch.where(self.certain, 1.0, value))

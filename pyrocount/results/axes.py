@@ -44,8 +44,8 @@ def name_ticks(axis: Axis, names: Sequence[Any]) -> None:
     across = axis is axis.axes.xaxis
     step = -(-len(texts) // _MOST_TICKS) if across else 1
     crowded = across and len(texts[::step]) * (max(map(len, texts)) + 1) > 60
-    lean = {"rotation": 55, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    axis.set_ticks(range(0, len(texts), step), texts[::step], **PLAIN, **lean)
+    lean: dict[str, Any] = {"rotation": 55, "ha": "right", "rotation_mode": "anchor"}
+    axis.set_ticks(range(0, len(texts), step), texts[::step], **PLAIN, **(lean if crowded else {}))
 
 
 def _shortened(text: str) -> str:
@@ -66,7 +66,7 @@ def log_scale(ax: Axes, which: str) -> None:
     low, high = sorted(axis.get_view_interval())
     steps = (1, 2, 5) if high < 1000 * low else (1,)
     axis.set_major_locator(
-        ticker.AutoLocator() if high < 6 * low else ticker.LogLocator(subs=steps)
+        ticker.AutoLocator() if high < 10 * low else ticker.LogLocator(subs=steps)
     )
     axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: number(value)))
     axis.set_minor_locator(ticker.NullLocator())

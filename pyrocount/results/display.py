@@ -60,11 +60,10 @@ class Display:
 
 
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:
-    """Three decimals, or three digits for a row in units too small or large for that."""
-    plain = table.iloc[:, :4].abs().max(axis=1).between(0.03, 1e6)
-    rows = [
-        [f"{x:.3f}" if is_plain else f"{x:.2e}" for x in row[:4]]
-        + [f"{x:.{digits}f}" for x, digits in zip(row[4:], (0, 3), strict=False)]
-        for row, is_plain in zip(table.to_numpy(), plain, strict=True)
-    ]
+    """Three decimals, or more for a row in small units."""
+    rows = []
+    for row in table.to_numpy():
+        size = abs(row[:4]).max()
+        style = ".3f" if 0.1 <= size < 1e6 else ".5f" if 1e-3 <= size < 0.1 else ".2e"
+        rows.append(list(map(format, row, [style] * 4 + [".0f", ".3f"])))
     return pd.DataFrame(rows, table.index.rename(None), table.columns)

@@ -28,7 +28,7 @@ def plot_coef(
     low, high = tables.tails(prob)
     coefs = [name for p in spec.predictors if (name := Names.of(p).coef) in spec.dims]
     names = coefs or tables.group_effects(spec) or list(spec.dims)[:1]
-    labels = np.array([label for name in names for label in tables.labels(spec, name)], object)
+    labels = np.array([label for name in names for label in _readable(spec, name)], object)
     values = np.vstack([samples.values[name] for name in names])
     title = "Coefficients"
     if len(values) > _MOST_COEFFICIENTS:
@@ -52,6 +52,14 @@ def plot_coef(
     return axes.finish(ax, title, f"{quantity}: median, 50% and {100 * prob:g}% intervals", "")
 
 
+def _readable(spec: ModelSpec, name: str) -> list[str]:
+    """``gate: area[B]`` in place of ``gate_coef[area[B]]``."""
+    if not spec.dims[name]:
+        return [name]
+    prefix = "" if name == "coef" else f"{name.rpartition('_')[0]}: "
+    return [f"{prefix}{item}" for item in spec.coords[spec.dims[name][0]]]
+
+
 def plot_effect(
     spec: ModelSpec, samples: Samples, data: Any, column: Any, prob: float, ax: Axes | None
 ) -> Axes:
@@ -67,22 +75,22 @@ def plot_effect(
     means = predictions.each_row(Sweep.of(spec, Rows(designs), samples), "mean")
     mean, (lower, upper) = means.mean(1), np.quantile(means, (low, high), 1)
 
-    ax, interval = axes.new_axes(ax), f"{100 * prob:g}% interval"
+    ax = axes.new_axes(ax)
     if isinstance(grid, np.ndarray):
-        ax.plot(grid, mean, color=axes.MODEL, label="Mean")
-        ax.fill_between(grid, lower, upper, color=axes.MODEL, alpha=0.2, lw=0, label=interval)
+        ax.plot(grid, mean, color=axes.MODEL)
+        ax.fill_between(grid, lower, upper, color=axes.MODEL, alpha=0.2, lw=0)
         if axes.is_skewed(grid):
             axes.log_scale(ax, "x")
     else:
         at, few = np.arange(len(grid)), len(grid) <= 40
-        ax.plot(at, mean, "o", color=axes.MODEL, markersize=6 if few else 2, label="Mean")
-        ax.vlines(at, lower, upper, axes.MODEL, linewidth=1.5 if few else 0.5, label=interval)
+        ax.plot(at, mean, "o", color=axes.MODEL, markersize=6 if few else 2)
+        ax.vlines(at, lower, upper, axes.MODEL, linewidth=1.5 if few else 0.5)
         axes.name_ticks(ax.xaxis, grid)
         ax.set_xlim(-0.5, len(at) - 0.5)
     if axes.is_skewed(np.r_[lower, mean, upper]):
         axes.log_scale(ax, "y")
     expected = f"Expected {axes.outcome_name(spec)}{axes.per_unit(spec)}"
-    return axes.finish(ax, f"Effect of {name}", name, expected)
+    return axes.finish(ax, f"Effect of {name}: mean and {100 * prob:g}% interval", name, expected)
 
 
 def _grid(values: np.ndarray) -> np.ndarray | list:

@@ -254,7 +254,8 @@ class Fit:
         """The rows and draws to run through; with their outcomes, if ``observed``."""
         if unknown := [name for name in inputs if name not in Inputs.__annotations__]:
             raise TypeError(
-                f"Unknown argument {unknown[0]!r}. With data go {', '.join(Inputs.__annotations__)}."
+                f"Unknown argument {unknown[0]!r}. The keywords that go with data are "
+                f"{', '.join(Inputs.__annotations__)}."
             )
         given: dict[str, Any] = {name: x for name, x in inputs.items() if x is not None}
         group_effects, seed = given.pop("group_effects", "fitted"), given.pop("seed", 0)

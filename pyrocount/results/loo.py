@@ -57,9 +57,9 @@ def check_comparable(fits: Mapping[str, Training]) -> None:
         pair, families = f"{name!r} and {other_name!r}", (first.spec.family, other.spec.family)
         if families[0].is_count != families[1].is_count:
             raise ValueError(
-                f"{pair} cannot be compared: of {families[0].name} and {families[1].name}, one is a "
-                "count family, with probabilities, and one is continuous, with densities. Compare "
-                "their predictions on held-out rows."
+                f"{pair} cannot be compared: of {families[0].name} and {families[1].name}, one is "
+                "a count family, with probabilities, and one is continuous, with densities. "
+                "Compare their predictions on held-out rows."
             )
         a, b = first.rows, other.rows
         if len(a) != len(b):

@@ -163,7 +163,7 @@ def quantiles(sweep: Sweep, zero: np.ndarray, levels: tuple[float, ...]) -> np.n
                 positive = 1 - zero[rows]
                 out[rows], error = nodes[wanted[positions]].quantile((q - zero[rows]) / positive)
                 wanted[rows] = ~(positive * error <= _allowed(q))
-        return unsettled[:, positions].any(0)
+        return unsettled[:, positions].max(0)
 
     _refine(sweep, np.flatnonzero(unsettled.any(0)), attempt, "Intervals")
     return result

@@ -73,6 +73,7 @@ def rootogram(sweep: Sweep, prob: float, ax: Axes | None) -> Axes:
     lower, upper = np.sqrt(np.quantile(replicated, (low, high), 0))
 
     ax = axes.new_axes(ax)
+    ax.use_sticky_edges = False
     ax.bar(
         at, roots, bottom=expected - roots, color="#d0d0d0", edgecolor=axes.GUIDE, label="Observed"
     )
@@ -81,7 +82,6 @@ def rootogram(sweep: Sweep, prob: float, ax: Axes | None) -> Axes:
     limits = expected - upper, expected - lower
     ax.bar(at, limits[1] - limits[0], 1, limits[0], color=axes.MODEL, alpha=0.25, label=band)
     ax.axhline(0, color=axes.DATA, linewidth=0.8)
-    ax.use_sticky_edges = False
     axes.name_ticks(ax.xaxis, labels)
     name = axes.outcome_name(sweep.spec)
     return axes.finish(ax, "Hanging rootogram", name, "Square root of the number of rows")
@@ -93,13 +93,16 @@ def _count_bins(y: np.ndarray) -> tuple[np.ndarray, list[str]]:
     if most - least < _MOST_BARS:
         edges = np.arange(least, most + 1)
     else:
-        edges = np.unique(np.geomspace(least + 1, most + 1, _MOST_BARS - 5).round() - 1)
+        growth, steps = ((most + 4) / (least + 4)) ** (1 / 22) - 1, [least]
+        while steps[-1] < most:
+            steps.append(steps[-1] + max(1, round(growth * (steps[-1] + 4))))
+        edges = np.array(steps, float)
     labels = ["0" if least == 0 else f"≤ {least:,}"]
     labels += [
         f"{b:,.0f}" if b == a + 1 else f"{a + 1:,.0f}–{b:,.0f}"
         for a, b in itertools.pairwise(edges)
     ]
-    return edges, [*labels, f"> {most:,}"]
+    return edges, [*labels, f"> {edges[-1]:,.0f}"]
 
 
 def _amount_bins(y: np.ndarray) -> tuple[np.ndarray, list[str]]:
@@ -137,7 +140,12 @@ def residuals(sweep: Sweep, against: str | None, data: Any, ax: Axes | None) -> 
     quartiles = [np.quantile(values[part], _QUARTILES) for part in parts]
     style = "_" if levels else "o-"
     lines = ax.plot(
-        centres, quartiles, style, color=axes.MODEL, markersize=18 if levels else 3, mew=2
+        centres,
+        quartiles,
+        style,
+        color=axes.MODEL,
+        markersize=min(60, 240 / len(levels)) if levels else 3,
+        mew=2,
     )
     lines[0].set_label("Quartiles")
     guides = [ax.axhline(ndtri(q), color=axes.GUIDE, linestyle="--", lw=1) for q in _QUARTILES]

@@ -118,9 +118,10 @@ def _sample_coords(positions: np.ndarray, posterior: xr.Dataset) -> dict[str, An
 
 def _groups(sum_by: Any, data: Any, n_rows: int) -> tuple[str, np.ndarray, tuple]:
     if isinstance(sum_by, str):
-        if data is None:
+        if data is None or sum_by not in Frame(data).names:
             raise ValueError(
-                f"sum_by={sum_by!r} names a column that the fit does not hold. Pass a frame that "
+                f"sum_by={sum_by!r} is not a column of the data, of which a fit keeps only what "
+                "the model uses. Pass a frame that "
                 "has it as data, or pass the column's values as sum_by."
             )
         return sum_by, *Frame(data).levels(sum_by)

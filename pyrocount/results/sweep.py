@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -19,7 +18,6 @@ from pyrocount.models.outcome import assemble
 from pyrocount.results.blocks import check_size, map_blocks
 
 T = TypeVar("T")
-_GLOBAL_GENERATOR = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -137,10 +135,8 @@ class Sweep:
 
     def simulate(self, block: Outcome, run: slice) -> np.ndarray:
         """One new outcome for each row and draw."""
-        with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
-            seed = generator(self.seed, "outcome", run.start).integers(2**62)
-            torch.default_generator.manual_seed(int(seed))
-            return block.distribution.sample().numpy()
+        distribution: Any = block.distribution
+        return distribution.sample(rng=generator(self.seed, "outcome", run.start)).numpy()
 
     def _block(self, run: slice) -> Outcome:
         rows, values = self.rows, self.samples.values

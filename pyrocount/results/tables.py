@@ -62,7 +62,8 @@ def relativities(spec: ModelSpec, values: dict[str, np.ndarray], prob: float) ->
         if term.factors and term.columns and not term.numeric
     ]
     parts += [(g, list(levels), values[names.effect(g)], -1) for g, levels in design.groups.items()]
-    keys, rows = [], []
+    keys: list[tuple] = []
+    rows: list[tuple] = []
     for label, levels, effects, base in parts:
         keys += [(label, level) for level in levels]
         ratios = np.exp(np.quantile(effects, (0.5, low, high), 1))

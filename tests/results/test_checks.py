@@ -1,0 +1,123 @@
+import mpmath
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
+
+from pyrocount import GLM
+from tests.results.helpers import (
+    COUNTS,
+    FAMILIES,
+    Oracle,
+    fitted,
+    log_mean_exp,
+    quick,
+    simulate,
+)
+
+
+def unit_deviance(y, mean, p):
+    if p in (1, 2):
+        return 2 * (special.kl_div(y, mean) if p == 1 else y / mean - 1 - np.log(y / mean))
+    terms = y ** (2 - p) / ((1 - p) * (2 - p)), -y * mean ** (1 - p) / (1 - p)
+    return 2 * (sum(terms) + mean ** (2 - p) / (2 - p))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_score(family):
+    _, fit = fitted(family)
+    new = simulate(family, 30, seed=8)
+    oracle, y, e, score = Oracle(fit, new), new.y.to_numpy(), new.e.to_numpy(), fit.score(new)
+    mean, pointwise = oracle.mean.mean(0), log_mean_exp(oracle.log_prob(y))
+    if oracle.r is None:
+        deviance = e * unit_deviance(y / e, mean / e, np.mean(oracle.p))
+    else:
+        r = stats.hmean(oracle.r.ravel())
+        deviance = 2 * (special.xlogy(y, y / mean) - (y + r) * np.log((y + r) / (mean + r)))
+    assert score.elpd == pytest.approx(pointwise.sum(), rel=1e-9)
+    assert score.elpd_se == pytest.approx(np.sqrt(30 * pointwise.var()), rel=1e-9)
+    assert score.deviance == pytest.approx(deviance.mean(), rel=1e-9)
+    assert score.actual_over_expected == pytest.approx(y.sum() / mean.sum(), rel=1e-9)
+
+
+def test_a_count_models_weights_stand_for_repeated_rows():
+    data, fit = fitted("zinb")
+    new = data[:20].assign(w=np.arange(20) % 4)
+    repeated = new.loc[new.index.repeat(new.w)]
+    assert_allclose(
+        fit.score(new, weights="w").drop("elpd_se"), fit.score(repeated).drop("elpd_se")
+    )
+    assert_allclose(fit.check(new, weights="w").observed, fit.check(repeated).observed)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_residuals_lie_on_the_exact_cdf(family):
+    _, fit = fitted(family, 25)
+    new = simulate(family, 30, seed=9)
+    oracle, y, u = Oracle(fit, new), new.y.to_numpy(), special.ndtr(fit.residuals(new))
+    below = oracle.cdf(y - 1 if family in COUNTS else np.where(y > 0, y, -1))
+    slack = 4 * np.minimum(0.01 * np.minimum(u, 1 - u), 0.002)
+    assert ((below - slack <= u) & (u <= oracle.cdf(y) + slack)).all()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_right_family_passes(family):
+    """The normality tests have a false alarm rate of 1e-3 each; check() one of 3% at most."""
+    data, fit = fitted(family)
+    residuals, table = fit.residuals(), fit.check()
+    assert stats.kstest(residuals, "norm").pvalue > 1e-3
+    assert stats.normaltest(residuals).pvalue > 1e-3
+    assert not table.misfit.any()
+    assert table.observed[["zeros", "maximum"]].tolist() == [(data.y == 0).sum(), data.y.max()]
+    assert table.predicted["dispersion"] == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("family", "truth", "statistics"),
+    [
+        ("poisson", "nb2", ["zeros", "dispersion", "maximum"]),
+        ("poisson", "zip", ["zeros", "dispersion"]),
+        ("zip", "zinb", ["dispersion"]),
+        ("nb2", "zip", ["dispersion"]),
+        ("inverse_gaussian", "gamma", ["dispersion"]),
+    ],
+)
+def test_a_wrong_family_shows(family, truth, statistics):
+    _, fit = fitted(family, truth=truth)
+    assert fit.check().misfit[statistics].all()
+    assert stats.kstest(fit.residuals(), "norm").pvalue < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("family", "y"), [("poisson", 400), ("poisson", 3), ("gamma", 600), ("gamma", 1e-3)]
+)
+def test_an_outlier_has_a_finite_residual(family, y):
+    _, fit = fitted(family)
+    new = pd.DataFrame({"y": [y], "x": 0.0, "area": "A", "e": 30.0 if family == "poisson" else 2.0})
+    oracle = Oracle(fit, new)
+    side = 1 if y > oracle.rate.mean() else -1
+
+    def z(shape, x, upper):
+        ends = [(b, mpmath.inf) if upper else (0, b) for b in x.ravel()]
+        shapes = np.broadcast_to(shape, x.shape).ravel()
+        tails = [
+            mpmath.gammainc(a, *e, regularized=True) for a, e in zip(shapes, ends, strict=True)
+        ]
+        target = float(mpmath.log(sum(tails) / len(tails)))
+        return optimize.brentq(lambda z: special.log_ndtr(-z) - target, 0, 1e3)
+
+    if family == "poisson":
+        limits = [z(k, oracle.rate, side < 0) for k in (y, y + 1)]
+    else:
+        limits = [z(1 / oracle.phi, y / (oracle.rate * oracle.phi), side > 0)]
+    residual = fit.residuals(new)[0]
+    assert min(limits) > 5.5
+    assert min(limits) - 0.02 < side * residual < max(limits) + 0.02
+
+
+def test_the_exposure_gives_the_right_total():
+    """Claims that hardly grow with exposure, on which a bare offset overstates the total."""
+    data = simulate("tweedie", 2000, seed=3).assign(years=np.geomspace(0.02, 1, 2000))
+    fit = quick(GLM("y ~ x + area", data, family="tweedie", exposure="years"), "laplace")
+    assert fit.draws(sum_by=True).mean() == pytest.approx(data.y.sum(), rel=0.03)
