@@ -21,8 +21,6 @@ from pyrocount.models.statistics import summarise
 from pyrocount.models.template import glm_model
 from pyrocount.results import Fit, load_fit
 
-_SMALL_COUNT = 30
-
 
 class GLM:
     """A Bayesian GLM with the log link, which is also an ordinary Pyro model.
@@ -130,10 +128,8 @@ class GLM:
         self.prior = choose_prior(self.spec, self.statistics, priors)
         self._data = Frame(data).select(self.spec.columns) if is_frame(data) else None
         notes = [note for columns in self.statistics.columns.values() for note in columns.notes]
-        if "power" in self.spec.constants and self.statistics.all_integer:
-            outcome = np.asarray(self.rows.y)
-            if np.median(outcome[outcome > 0]) <= _SMALL_COUNT:
-                notes.append(fitting.INTEGER_OUTCOME)
+        if "power" in self.spec.constants and self.statistics.like_counts:
+            notes.append(fitting.INTEGER_OUTCOME)
         for note in dict.fromkeys(notes):
             warnings.warn(note, stacklevel=3)
 

@@ -20,13 +20,13 @@ import numba
 import numpy as np
 import torch
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from pyrocount.numerics.simd.kernel import cached
 
 jit = cached(numba.njit, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+intrinsic: Any = extending.intrinsic  # its type hints count an argument that callers do not pass
 
 NOT_FINITE = 1
 """The status of a point outside the density's domain. NUTS takes it as a divergence."""
@@ -146,7 +146,7 @@ def c_function(function: Callable) -> Any:
 
 
 def _numpy_view(address: int, size: int) -> np.ndarray:
-    return np.frombuffer((ctypes.c_double * size).from_address(address))
+    return np.frombuffer(memoryview((ctypes.c_double * size).from_address(address)))
 
 
 def _byte_size(state: Any) -> int:
@@ -163,7 +163,7 @@ def _borrowed(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -
         array.meminfo, array.parent = array.meminfo.type(None), array.parent.type(None)
         return array._getvalue()
     if isinstance(kind, types.BaseTuple):
-        members = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+        members = zip(tuple(kind.types), cgutils.unpack_tuple(builder, value), strict=True)
         return context.make_tuple(builder, kind, [_borrowed(context, builder, *m) for m in members])
     return value
 

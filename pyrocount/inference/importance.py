@@ -64,7 +64,7 @@ def importance_sample(
 
     info = {"pareto_k": pareto_k, "importance_efficiency": efficiency, "corrected": int(corrected)}
     problem = (
-        f"The Gaussian approximation is far from the posterior: Pareto k is {pareto_k:.2f} (the "
+        f"The Gaussian approximation may be far from the posterior: Pareto k is {pareto_k:.2f} (the "
         f"limit is {PARETO_LIMIT}) and {checked} draws are worth {efficiency * checked:.0f} exact "
         'ones. Use method="nuts".'
     )

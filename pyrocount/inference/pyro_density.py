@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from pyro.infer.mcmc.util import initialize_model
 from pyro.poutine.util import site_is_subsample
 from scipy.optimize import minimize
 from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from pyrocount.inference.density import Density
 from pyrocount.inference.gaussian import Gaussian
@@ -36,6 +38,7 @@ class PyroDensity:
             raise ValueError("The model has no continuous latent site, so nothing can be sampled.")
         self._like = start
         self.start = np.concatenate([v.double().cpu().numpy().ravel() for v in start.values()])
+        self._function = self._traced()
         self.density = Density.from_python(self._evaluate, len(self.start))
 
     def _split(self, x: Tensor) -> dict[str, Tensor]:
@@ -50,9 +53,27 @@ class PyroDensity:
             value = -self._potential(self._split(x.requires_grad_()))
             return value.detach(), torch.autograd.grad(value, x)[0]
 
+    def _traced(self) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        """The value and gradient as one list of torch operations, without Pyro or autograd.
+
+        Tracing with fake tensors fails on a model whose course depends on a value, rather than
+        freezing one course. Such a model runs as it is.
+        """
+        trace = make_fx(
+            lambda x: self._value_and_gradient(x), tracing_mode="fake", _allow_non_fake_inputs=True
+        )
+        try:
+            graph = trace(torch.tensor(self.start))
+        except Exception:
+            _log.debug("The model cannot be traced.", exc_info=True)
+            return self._value_and_gradient
+        graph.graph.eliminate_dead_code()
+        graph.recompile()
+        return torch.inference_mode()(graph.forward)
+
     def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         try:
-            value, gradient = self._value_and_gradient(torch.from_numpy(x))
+            value, gradient = self._function(torch.from_numpy(x))
         except torch.linalg.LinAlgError:
             return -np.inf, x
         return value.item(), gradient.numpy()
@@ -93,10 +114,16 @@ class PyroDensity:
         return (laplace, True) if misfit < 1 else (fallback, False)
 
 
+def sites(model: Callable[[], object]) -> dict[str, Any]:
+    """The sample sites of one run."""
+    nodes = poutine.trace(model).get_trace().nodes
+    return {name: site for name, site in nodes.items() if site["type"] == "sample"}
+
+
 def _refuse_subsampling(model: Callable[[], object]) -> None:
-    for name, site in poutine.trace(model).get_trace().nodes.items():
+    for name, site in sites(model).items():
         if site_is_subsample(site) and len(site["value"]) < site["fn"].size:
             raise ValueError(
-                f"The plate {name!r} subsamples {len(site['value'])} of {site['fn'].size} rows, but "
-                "NUTS needs them all. Remove its subsample, or use SVI and then to_arviz."
+                f"The plate {name!r} subsamples {len(site['value'])} of {site['fn'].size} rows, "
+                "but NUTS needs them all. Remove its subsample, or use SVI and then to_arviz."
             )

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pyro
 import torch
 from pyro import poutine
+from pyro.distributions.util import scale_and_mask
 from pyro.infer import MCMC
-from pyro.poutine.messenger import Messenger
+from pyro.poutine.subsample_messenger import SubsampleMessenger
 from pyro.poutine.util import site_is_factor, site_is_subsample
 from torch import Tensor
 
@@ -19,7 +22,7 @@ from pyrocount.inference import trust
 from pyrocount.inference.draws import check_settings, check_whole
 from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets
 from pyrocount.inference.nuts import TARGETS, nuts
-from pyrocount.inference.pyro_density import PyroDensity
+from pyrocount.inference.pyro_density import PyroDensity, sites
 
 _MOST_BYTES = 8 * 2**30
 
@@ -102,12 +105,12 @@ def to_arviz(
         model = model or fitted.kernel.model
     if model is None:
         raise ValueError("to_arviz needs the model too. Pass it as model=.")
-    bound = _AllRows()(_bind(model, model_args, model_kwargs))
-    with isolated(seed), torch.no_grad():
+    bound = _bind(model, model_args, model_kwargs)
+    with isolated(seed), _all_rows(), torch.no_grad():
         if isinstance(fitted, MCMC):
             samples = fitted.get_samples(group_by_chain=True)
             return _convert(bound, samples, _divergences(fitted), {"method": "nuts"})
-        guide = _AllRows()(_bind(fitted, model_args, model_kwargs))
+        guide = _bind(fitted, model_args, model_kwargs)
         traces = [_latents(guide, bound) for _ in range(draws)]
         samples = {name: torch.stack([t[name] for t in traces])[None] for name in traces[0]}
         return _convert(bound, samples, {}, {"method": "svi"})
@@ -121,19 +124,24 @@ def _bind(function: Callable, args: tuple, kwargs: Mapping[str, Any] | None) -> 
     return lambda: function(*args, **(kwargs or {}))
 
 
-class _AllRows(Messenger):
-    """Makes every plate take all its indices."""
+def _all_rows() -> Any:
+    """Ignore every plate's ``subsample_size``. No handler can: the plate checks it afterwards."""
+    choose = SubsampleMessenger._subsample
 
-    def _pyro_sample(self, msg: Any) -> None:
-        if site_is_subsample(msg):
-            msg["value"] = torch.arange(msg["fn"].size, device=msg["fn"].device)
+    def whole(name: str, size: Any = None, subsample_size: Any = None, *rest: Any) -> Any:
+        return choose(name, size, None, *rest)
+
+    return mock.patch.object(SubsampleMessenger, "_subsample", staticmethod(whole))
 
 
 def _latents(guide: Callable, model: Callable) -> dict[str, Tensor]:
     """One draw of the model's latent sites, without the guide's auxiliary ones."""
     replayed = poutine.replay(model, trace=poutine.trace(guide).get_trace())
-    sites = poutine.trace(replayed).get_trace().iter_stochastic_nodes()
-    return {name: site["value"] for name, site in sites if not site_is_subsample(site)}
+    return {
+        name: site["value"]
+        for name, site in sites(replayed).items()
+        if not site["is_observed"] and not site_is_subsample(site)
+    }
 
 
 def _divergences(mcmc: MCMC) -> dict[str, np.ndarray]:
@@ -170,8 +178,8 @@ def _convert(
             given = poutine.condition(
                 model, {name: value[index] for name, value in samples.items()}
             )
-            for name, site in poutine.trace(given).get_trace().nodes.items():
-                if site["type"] != "sample" or site_is_subsample(site) or site_is_factor(site):
+            for name, site in sites(given).items():
+                if site_is_subsample(site) or site_is_factor(site):
                     continue
                 if name in samples or site["infer"].get("_deterministic"):
                     record("posterior", name, index, site["value"])
@@ -188,5 +196,7 @@ def _convert(
 
 
 def _log_likelihood(site: Any) -> Tensor:
+    """With the model's own scale and mask, but not that of a plate given ``subsample=``."""
     log_prob = site["fn"].log_prob(site["value"])
-    return pyro.distributions.util.scale_and_mask(log_prob, site["scale"], site["mask"])
+    share = math.prod(f.size / (f.full_size or f.size) for f in site["cond_indep_stack"])
+    return scale_and_mask(log_prob, site["scale"] * share, site["mask"])

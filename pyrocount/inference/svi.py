@@ -9,6 +9,7 @@ import pyro
 import pyro.distributions as dist
 import torch
 from pyro.infer import SVI, Trace_ELBO
+from pyro.optim import PyroOptim
 from torch import Tensor
 from tqdm.auto import tqdm
 
@@ -38,7 +39,7 @@ def svi(density: Density, *, seed: int, progress: bool) -> Variational:
     over a window, once that agrees with the average over the one before.
     """
     rng, size = np.random.default_rng(seed), density.size
-    shapes = {"shift": (size,), "log_scale": (size,)}
+    shapes: dict[str, tuple[int, ...]] = {"shift": (size,), "log_scale": (size,)}
     if size <= FULL_RANK_LIMIT:
         shapes["lower"] = (size, size)
 
@@ -69,7 +70,7 @@ def svi(density: Density, *, seed: int, progress: bool) -> Variational:
         }
         for window in range(_WINDOWS):
             length = round(_FIRST_WINDOW * _GROWTH**window)
-            optimizer = pyro.optim.Adam({"lr": _TRAVEL / length, "betas": (0.8, 0.99)})
+            optimizer = PyroOptim(torch.optim.Adam, {"lr": _TRAVEL / length, "betas": (0.8, 0.99)})
             stepper = SVI(model, guide, optimizer, Trace_ELBO())
             mean = {name: torch.zeros_like(value) for name, value in params.items()}
             for _ in range(length):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -52,12 +53,13 @@ def chain_problems(posterior: xr.Dataset, diverging: np.ndarray) -> list[str]:
     if ess.min() < ESS_PER_CHAIN * chains:
         problems.append(
             f"The effective sample size (ESS) is only {ess.min():.0f} for "
-            f"{_label(posterior, ess.argmin())}; {ESS_PER_CHAIN * chains} are needed. Try more draws."
+            f"{_label(posterior, ess.argmin())}; {ESS_PER_CHAIN * chains} are needed. "
+            "Try more draws."
         )
     return problems
 
 
-def _label(posterior: xr.Dataset, position: int) -> str:
+def _label(posterior: xr.Dataset, position: Any) -> str:
     for name, variable in posterior.data_vars.items():
         shape = variable.shape[2:]
         if position < np.prod(shape):

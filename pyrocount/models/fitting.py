@@ -183,6 +183,7 @@ def _problems(result: Draws, draws: xr.Dataset, statistics: Statistics) -> list[
     problems = list(result.problems)
     if "diverging" in result.stats:
         problems += trust.chain_problems(draws, result.stats["diverging"])
-    if statistics.all_integer and "power" in draws and np.median(draws["power"].values) < 1.05:
+    learned = statistics.all_integer and "power" in draws
+    if learned and (statistics.like_counts or np.median(draws["power"].values) < 1.05):
         problems.append(INTEGER_OUTCOME)
     return problems

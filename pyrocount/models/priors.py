@@ -88,7 +88,7 @@ class _Chooser:
                 f"priors[{name!r}] is {describe(prior)}, with support {prior.support}. It must be "
                 f"continuous and lie within ({domain[0]:g}, {domain[1]:g})."
             )
-        shape = tuple(prior.shape())
+        shape = tuple(prior.batch_shape + prior.event_shape)
         if shape not in (
             [()] if size is None else [(), (size,)] + [(1,)] * (not prior.event_shape)
         ):

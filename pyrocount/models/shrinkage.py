@@ -16,7 +16,9 @@ from torch import Tensor
 def _require_positive(owner: Any, *names: str) -> None:
     for name in names:
         value = getattr(owner, name)
-        if value is not None and not (isinstance(value, numbers.Real) and 0 < value < math.inf):
+        if value is not None and not (
+            isinstance(value, numbers.Real) and 0 < float(value) < math.inf
+        ):
             raise ValueError(f"{name} must be a positive number, not {value!r}.")
 
 

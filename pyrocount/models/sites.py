@@ -37,7 +37,7 @@ class Site:
 
     @cached_property
     def distribution(self) -> dist.TorchDistribution:
-        prior = self.prior
+        prior: Any = self.prior
         if self.size is not None and not prior.event_shape:
             prior = dist.Independent(prior.expand([self.size]), 1)
         if callable(prior) and np.all(self.loc == 0) and np.all(self.scale == 1):
@@ -51,7 +51,7 @@ class Site:
 def plated(value: Tensor, event_dim: int) -> Tensor:
     """In float64, with a last batch dimension of length 1 for the plate of rows, if it has any.
 
-    S draws of a vector arrive as (S, 1, P) from a vectorised ELBO, but as (S, P) from ``Predictive``.
+    S draws of a vector arrive as (S, 1, P) from a vectorised ELBO, and as (S, P) in prediction.
     """
     axis = value.ndim - event_dim - 1
     value = value.unsqueeze(axis + 1) if axis >= 0 and value.shape[axis] != 1 else value
@@ -60,7 +60,7 @@ def plated(value: Tensor, event_dim: int) -> Tensor:
 
 def bounds(prior: Distribution) -> tuple[np.ndarray, np.ndarray] | None:
     """The ends of a prior's support, or None if that is not an interval."""
-    support = prior.support
+    support: Any = prior.support
     while hasattr(support, "base_constraint"):
         support = support.base_constraint
     low, high = getattr(support, "lower_bound", None), getattr(support, "upper_bound", None)
@@ -102,7 +102,7 @@ def describe(prior: Distribution) -> str:
 class _Rescaled(constraints.Constraint):
     """A constraint whose unconstrained coordinates are shifted and scaled."""
 
-    def __init__(self, base: constraints.Constraint, loc: Tensor, scale: Tensor) -> None:
+    def __init__(self, base: Any, loc: Tensor, scale: Tensor) -> None:
         self.base, self.loc, self.scale = base, loc, scale
         self.event_dim = base.event_dim
 

@@ -118,7 +118,7 @@ class ModelSpec:
 
     @property
     def coords(self) -> dict[str, list]:
-        coords = {}
+        coords: dict[str, list] = {}
         for predictor, spec in self.predictors.items():
             names = Names.of(predictor)
             if spec.n_columns:

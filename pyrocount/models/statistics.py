@@ -17,6 +17,7 @@ from pyrocount.models.spec import ModelSpec
 LARGE_TERM = 100
 """A factor with more columns than this is left uncentred, which keeps its Hessian diagonal."""
 
+_SMALL_COUNT = 30  # near power 1, a Tweedie density has a spike at each count up to about this
 _GRAM_LIMIT = 1500
 _DEPENDENT = 1e-13  # the share of a column's variance left unexplained by the others
 
@@ -50,6 +51,7 @@ class Statistics:
         log_volume: The log mean of weight × exposure.
         positives: How many outcomes are above zero.
         all_integer: Whether every outcome is a whole number.
+        like_counts: Whether, besides, most of those above zero are small.
     """
 
     log_rate: float
@@ -57,6 +59,7 @@ class Statistics:
     log_volume: float
     positives: float
     all_integer: bool
+    like_counts: bool
     columns: dict[str, Columns]
 
 
@@ -75,12 +78,14 @@ def summarise(spec: ModelSpec, rows: Rows) -> Statistics:
         )
     log_total = np.log(total or 0.5)
     log_level = log_total - np.log(volume.sum())
+    positives, all_integer = float(repeats @ (rows.y > 0)), bool((rows.y == np.rint(rows.y)).all())
     return Statistics(
         log_rate=float(log_level if offset is None else log_total - logsumexp(offset, b=volume)),
         log_level=float(log_level),
         log_volume=float(np.log(volume.mean())),
-        positives=float(repeats @ (rows.y > 0)),
-        all_integer=bool((rows.y == np.rint(rows.y)).all()),
+        positives=positives,
+        all_integer=all_integer,
+        like_counts=all_integer and bool(2 * repeats @ (rows.y > _SMALL_COUNT) <= positives),
         columns={name: _columns(design, repeats) for name, design in rows.designs.items()},
     )
 

@@ -1,0 +1,102 @@
+import _thread
+import itertools
+import threading
+
+import arviz
+import numpy as np
+import pytest
+
+from pyrocount.inference.density import Density
+from pyrocount.inference.gaussian import Gaussian
+from pyrocount.inference.inference_data import dataset
+from pyrocount.inference.mode import by_differences, find_mode
+from pyrocount.inference.nuts import nuts
+from pyrocount.inference.trust import chain_problems, rhat_and_ess
+from tests.inference.helpers import COVARIANCE, MEAN, normal
+
+SETTINGS = {
+    "chains": 2,
+    "draws": 1000,
+    "warmup": 150,
+    "targets": (0.8,),
+    "seed": 0,
+    "progress": False,
+}
+
+
+def test_samples_a_gaussian():
+    density = normal()
+    result = nuts(density, find_mode(density, by_differences(density), MEAN + 3), **SETTINGS)
+    sd = np.sqrt(COVARIANCE.diagonal())
+    assert result.x.shape == (2, 1000, 3)
+    assert (abs(result.x.mean((0, 1)) - MEAN) < 4 * sd / np.sqrt(rhat_and_ess(result.x)[1])).all()
+    np.testing.assert_allclose(result.x.std((0, 1)), sd, rtol=0.1)
+    assert result.stats["diverging"].shape == (2, 1000)
+    assert result.stats["n_steps"].mean() < 5  # it is whitened
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_divergences_raise_the_target():
+    wall = Density.from_python(lambda x: (x[0] / 4 - np.exp(x[0]), 0.25 - np.exp(x)), 1)
+    result = nuts(wall, Gaussian.standard(np.zeros(1)), **SETTINGS | {"targets": (0.3, 0.99)})
+    assert result.info["target_accept"] == 0.99
+    assert not result.stats["diverging"].any()
+
+
+@pytest.mark.parametrize("calls", [0, 500])
+def test_an_error_in_the_density_reaches_the_caller(calls):
+    counter = itertools.count()
+
+    def density(x):
+        if next(counter) >= calls:
+            raise ZeroDivisionError("in the density")
+        return -0.5 * x @ x, -x
+
+    with pytest.raises(ZeroDivisionError, match="in the density"):
+        nuts(Density.from_python(density, 2), Gaussian.standard(np.zeros(2)), **SETTINGS)
+
+
+def test_ctrl_c_raises_and_stops_the_chains():
+    counter = itertools.count()
+
+    def density(x):
+        if next(counter) == 1000:
+            _thread.interrupt_main()
+        return -0.5 * x @ x, -x
+
+    with pytest.raises(KeyboardInterrupt):
+        nuts(
+            Density.from_python(density, 2),
+            Gaussian.standard(np.zeros(2)),
+            **SETTINGS | {"draws": 10**6},
+        )
+    stopped = next(counter)
+    threading.Event().wait(0.1)
+    assert next(counter) == stopped + 1
+
+
+def chains(correlation, shape=(4, 501, 3)):
+    x = np.random.default_rng(0).normal(size=shape)
+    for i in range(1, shape[1]):
+        x[:, i] += correlation * x[:, i - 1]
+    return x
+
+
+@pytest.mark.parametrize("correlation", [-0.3, 0, 0.9])
+def test_rhat_and_ess_are_arvizs(correlation):
+    x = chains(correlation)
+    x[0, :, 1] *= 2
+    data, (rhat, ess) = dataset({"x": x}), rhat_and_ess(x)
+    np.testing.assert_allclose(rhat, arviz.rhat(data)["x"], rtol=1e-4)
+    np.testing.assert_allclose(ess, arviz.ess(data)["x"], rtol=0.01)
+
+
+def test_problems_name_the_worst_parameter():
+    x, none = chains(0), np.zeros((4, 501), bool)
+    assert chain_problems(dataset({"b": x, "fixed": np.ones((4, 501))}), none) == []
+    x[0, :, 1] += 3
+    posterior = dataset({"a": x[..., 0], "b": x}, {"b": ["term"]}, {"term": ["u", "v", "w"]})
+    rhat, ess = chain_problems(posterior, none)
+    assert "R-hat" in rhat
+    assert "for b[v]" in rhat
+    assert "for b[v]" in ess
