@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from typing import Any, Self
 
+import numpy as np
 import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor
@@ -22,7 +23,10 @@ def as_value(x: Any) -> Value:
     """A tensor as it is, a number as a float with all its digits, anything else as a tensor."""
     if isinstance(x, (Tensor, float)):
         return x if isinstance(x, Tensor) else float(x)
-    return float(x) if isinstance(x, (int, numbers.Real)) else torch.as_tensor(x)
+    if isinstance(x, (int, numbers.Real)):
+        return float(x)
+    array = np.array(x, order="C")  # a copy, since torch cannot share a read-only or reversed one
+    return torch.from_numpy(array if array.dtype.kind in "bif" else array.astype(float))
 
 
 def one_of(name: str, value: Any, other_name: str, other: Any) -> dict[str, Any]:
@@ -73,17 +77,19 @@ class Family(TorchDistribution):
 
     def sample(self, sample_shape: Any = (), *, rng: Rng = None) -> Tensor:
         """Draws that follow ``torch.manual_seed``, or come from a NumPy generator ``rng`` alone."""
-        dtype, device = result_type(list(self._given.values()))
+        dtype, wide = self._dtypes()
         with torch.no_grad():
-            return self._sample(self._extended_shape(sample_shape), working_dtype(device), rng).to(
-                dtype
-            )
+            return self._sample(self._extended_shape(sample_shape), wide, rng).to(dtype)
 
     def log_prob(self, value: Any) -> Tensor:
         value = self._argument(value)
         result = self._log_prob(value)
         if self._validate_args and looks_wrong(result):
-            require(f"An outcome of {type(self).__name__}", value, self.support, self._advice)
+            name = f"An outcome of {type(self).__name__}"
+            require(
+                name, value, NUMBER, " Fill missing values, as with nan_to_num(), and mask them."
+            )
+            require(name, value, self.support, self._advice)
         return self._expanded(result)
 
     def cdf(self, value: Any) -> Tensor:
@@ -114,16 +120,13 @@ class Family(TorchDistribution):
 
     def _argument(self, value: Any) -> Value:
         value = as_value(value)
-        if isinstance(value, Tensor):
-            if self._batch_shape and value.shape != self._batch_shape:
-                sizes = zip(value.shape[::-1], self._batch_shape[::-1], strict=False)
-                if any([a != b and a != 1 and b != 1 for a, b in sizes]):
-                    raise ValueError(
-                        f"A value of shape {tuple(value.shape)} does not broadcast with the batch "
-                        f"shape {tuple(self._batch_shape)}."
-                    )
-        elif not any([isinstance(x, Tensor) for x in self._given.values()]):
-            return torch.tensor(value)
+        if isinstance(value, Tensor) and self._batch_shape and value.shape != self._batch_shape:
+            sizes = zip(value.shape[::-1], self._batch_shape[::-1], strict=False)
+            if any([a != b and a != 1 and b != 1 for a, b in sizes]):
+                raise ValueError(
+                    f"A value of shape {tuple(value.shape)} does not broadcast with the batch "
+                    f"shape {tuple(self._batch_shape)}."
+                )
         return value
 
     def _expanded(self, result: Tensor) -> Tensor:
@@ -144,6 +147,11 @@ class Family(TorchDistribution):
             return value.to(device, dtype or promoted)
         return torch.scalar_tensor(value, dtype=dtype or promoted, device=device)
 
+    def _dtypes(self) -> tuple[torch.dtype, torch.dtype]:
+        """That of the results, and the wider one to work in."""
+        dtype, device = result_type(list(self._given.values()))
+        return dtype, working_dtype(device)
+
     def _natural(self, name: str, dtype: torch.dtype | None = None) -> Tensor:
         given = name in self._given
         return self._tensor(name, dtype) if given else self._tensor(f"log_{name}", dtype).exp()
@@ -153,15 +161,17 @@ class Family(TorchDistribution):
         return self._tensor(name, dtype).log() if given else self._tensor(f"log_{name}", dtype)
 
 
+def reached(q: Value) -> Value:
+    """The least probability that rounds to q in its own precision, so that icdf(cdf(y)) is y."""
+    if not isinstance(q, Tensor) or not q.is_floating_point():
+        return q
+    wide, below = q.to(working_dtype(q.device)), torch.nextafter(q.detach(), q.new_zeros(()))
+    return q if wide is q else torch.where(q < 1, (wide + below) / 2, wide)
+
+
 def count_quantile(q: Value, *parameters: Any) -> Tensor:
-    """The smallest count whose cdf, as rounded to the precision of q, reaches q."""
-    dtype, device = result_type([q, *parameters])
-    if isinstance(q, Tensor) and q.dtype != working_dtype(device):
-        # Whatever rounds up to q has reached it, so that icdf(cdf(k)) is k.
-        below = torch.nextafter(q.detach(), q.new_zeros(())) if q.is_floating_point() else q
-        wide = q.to(working_dtype(q.device))
-        q = torch.where(q < 1, (wide + below) / 2, wide)
-    return evaluate_constant(count_icdf, q, *parameters, dtype=dtype)
+    dtype = result_type([q, *parameters])[0]
+    return evaluate_constant(count_icdf, reached(q), *parameters, dtype=dtype)
 
 
 class CountFamily(Family):

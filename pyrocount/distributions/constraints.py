@@ -91,7 +91,7 @@ def require(
     """
     if not isinstance(value, Tensor):
         if not domain.check(value):
-            raise ValueError(f"{name} must be {domain.description}, but is {value}.{advice}")
+            raise ValueError(f"{_wanted(name, domain)}, but is {value}.{advice}")
     elif is_eager() and not value.is_meta:
         if mask is None and isinstance(domain, Interval) and _within(value, domain):
             return
@@ -103,14 +103,22 @@ def require(
 
 def _within(value: Tensor, interval: Interval) -> bool:
     """One pass for the usual case: the extremes are NaN if any element is."""
-    if not value.numel() or torch._C._are_functorch_transforms_active():
+    if (
+        not value.is_floating_point()
+        or not value.numel()
+        or torch._C._are_functorch_transforms_active()
+    ):
         return False
     extremes = value.detach().aminmax() if value.ndim else (value,)
     return all([interval.check(x.item()) for x in extremes])
 
 
+def _wanted(name: str, domain: Any) -> str:
+    return f"{name} must be {'a non-negative integer' if domain is COUNT else domain.description}"
+
+
 def _complaint(name: str, value: Tensor, domain: Any, good: Tensor, mask: Tensor | None) -> str:
-    wanted = f"{name} must be {'a non-negative integer' if domain is COUNT else domain.description}"
+    wanted = _wanted(name, domain)
     if torch._C._are_functorch_transforms_active():
         return f"{wanted}."
     bad = ~good if mask is None else ~good & mask

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.distributions.constraints import dependent_property
 
 from pyrocount.distributions import constraints
-from pyrocount.distributions.base import Family, Value, count_quantile, one_of
+from pyrocount.distributions.base import Family, Value, count_quantile, one_of, reached
 from pyrocount.numerics import sampling
 from pyrocount.numerics.bridge import evaluate, evaluate_constant, result_type, working_dtype
 from pyrocount.numerics.count_quantiles import count_cdf
@@ -100,7 +100,9 @@ class Tweedie(Family):
 
     @property
     def variance(self) -> Tensor:
-        return self.dispersion * self.mean**self.power
+        dtype, wide = self._dtypes()
+        power = self._natural("mean", wide) ** self._tensor("power", wide)
+        return (self._tensor("dispersion", wide) * power).to(dtype).expand(self.batch_shape)
 
     def __init__(
         self,
@@ -121,7 +123,7 @@ class Tweedie(Family):
         mu = self._natural("mean", dtype).expand(shape)
         phi, p = self._tensor("dispersion", dtype), self._tensor("power", dtype)
         # A positive draw that underflows must not pass for an exact zero.
-        smallest = torch.finfo(result_type(list(self._given.values()))[0]).tiny
+        smallest = torch.finfo(self._dtypes()[0]).tiny
         if self._member == "tweedie":
             return sampling.compound(mu, phi, p, smallest, rng)
         phi = phi.where(constraints.POSITIVE.check(phi), torch.nan)
@@ -156,7 +158,9 @@ class Tweedie(Family):
 
     def _icdf(self, q: Value) -> Tensor:
         if self._member not in ("normal", "poisson"):
-            return evaluate_constant(tweedie_icdf, q, *self._parameters())
+            dtype = result_type([q, *self._given.values()])[0]
+            ends = reached(q), torch.finfo(dtype).tiny
+            return evaluate_constant(tweedie_icdf, q, *ends, *self._parameters(), dtype=dtype)
         dtype, wide, mu, phi = self._widened(q)
         if self._member == "normal":
             return (mu + phi.sqrt() * torch.special.ndtri(wide)).to(dtype)

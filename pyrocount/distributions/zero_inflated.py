@@ -41,18 +41,21 @@ class _ZeroInflated(CountFamily):
 
     @property
     def gate_logits(self) -> Tensor:
-        logits = self.gate.logit() if "gate" in self._given else self._tensor("gate_logits")
-        return logits.expand(self.batch_shape)
+        dtype, wide = self._dtypes()
+        given = "gate_logits" in self._given
+        logits = self._tensor("gate_logits") if given else self._tensor("gate", wide).logit()
+        return logits.to(dtype).expand(self.batch_shape)
 
     @property
     def mean(self) -> Tensor:
-        return self._open() * self.rate
+        dtype, wide = self._dtypes()
+        return (self._open(wide) * self._natural("rate", wide)).to(dtype).expand(self.batch_shape)
 
     @property
     def variance(self) -> Tensor:
         return self.mean * (1 + self.rate * (self.gate + self._overdispersion()))
 
-    def _open(self, dtype: torch.dtype | None = None) -> Tensor:
+    def _open(self, dtype: torch.dtype) -> Tensor:
         """1 − gate, with all its digits when the gate is nearly closed."""
         if "gate" in self._given:
             return 1 - self._tensor("gate", dtype)

@@ -11,10 +11,14 @@ from torch import Tensor, nn
 from pyrocount.distributions import constraints
 from pyrocount.distributions.base import Value, as_value
 from pyrocount.distributions.constraints import Interval, looks_wrong, require
-from pyrocount.numerics.bridge import evaluate
+from pyrocount.numerics.bridge import evaluate, is_eager
 from pyrocount.numerics.losses import loss_term, loss_weight
 
 _UNEXPOSED = Interval(0, 0, "[]", "0 where the exposure is 0")
+
+
+def as_tensor(x: Any) -> Tensor:
+    return x if isinstance(x := as_value(x), Tensor) else torch.tensor(x, dtype=torch.float64)
 
 
 def is_log_link(link: str) -> bool:
@@ -23,8 +27,9 @@ def is_log_link(link: str) -> bool:
     return link == "log"
 
 
-def _squeezed(shape: torch.Size) -> torch.Size:
-    return shape[:-1] if shape and shape[-1] == 1 else shape
+def is_column_of(a: torch.Size, b: torch.Size) -> bool:
+    """Whether one shape is the other with a 1 appended."""
+    return a == (*b, 1) or b == (*a, 1)
 
 
 def aligned(name: str, value: Any, shape: torch.Size, other: torch.Size) -> Value | None:
@@ -33,7 +38,7 @@ def aligned(name: str, value: Any, shape: torch.Size, other: torch.Size) -> Valu
         return value
     if value.shape == shape:
         return value
-    if _squeezed(value.shape) == _squeezed(shape) or value.shape == other:
+    if is_column_of(value.shape, shape) or value.shape == other:
         return value.reshape(shape)
     sizes = zip(value.shape[::-1], other[::-1], strict=False)
     if value.ndim > len(other) or any([a != b and a != 1 for a, b in sizes]):
@@ -49,6 +54,7 @@ class Loss(nn.Module):
     _kind: str
     _hint = "log_input=True"
     _advice = ""
+    _shown: tuple[str, ...] = ()
 
     def __init__(
         self, family: str, is_log: bool, scale: float, reduction: str, validate_args: bool
@@ -77,10 +83,12 @@ class Loss(nn.Module):
             offset: Added to the log mean.
             exposure: The number of units that the target is a total over.
         """
+        if not isinstance(target, Tensor) or not isinstance(y_pred, Tensor):
+            y_pred, target = as_tensor(y_pred), as_tensor(target)
         mean, a, b = self._predictors(y_pred)
         shape, wanted, y = mean.shape, target.shape, target
         if shape != wanted:
-            if _squeezed(shape) != wanted and shape != _squeezed(wanted):
+            if not is_column_of(shape, wanted):
                 raise ValueError(
                     f"y_pred of shape {tuple(y_pred.shape)} does not match the target's "
                     f"{tuple(wanted)}."
@@ -94,7 +102,8 @@ class Loss(nn.Module):
                 raise ValueError("mask must be a boolean tensor; for numbers, use weights=.")
 
         scale, weighted = self._scale, mask is not None or weights is not None
-        if self.reduction == "mean" and not weighted:
+        fused = self.reduction == "mean" and not weighted and is_eager()
+        if fused:
             scale = scale / max(y.numel(), 1)
         formula = loss_term, self._kind, self._family, self._is_log, scale
         result = evaluate(*formula, y, mean, a, b, *rows, total=self.reduction != "none")
@@ -105,7 +114,11 @@ class Loss(nn.Module):
         if self.reduction == "mean" and weighted:
             weight = evaluate(loss_weight, mean.detach(), *rows[:2], total=True)
             return result / weight.where(weight > 0, 1.0)
-        return result
+        return result if fused or self.reduction == "sum" else result / max(y.numel(), 1)
+
+    def extra_repr(self) -> str:
+        shown = [f"{name}={getattr(self, name)}" for name in self._shown]
+        return ", ".join([*shown, f"predicts={'log mean' if self._is_log else 'mean'}"])
 
     def _predictors(self, y_pred: Tensor) -> tuple[Tensor, Value | None, Value | None]:
         """The mean or log mean, and the parameters ``a`` and ``b`` of :func:`loss_term`."""
@@ -118,8 +131,7 @@ class Loss(nn.Module):
         self, y: Tensor, mean: Tensor, mask: Any, weights: Any, offset: Any, units: Any
     ) -> None:
         """Name the input behind a result that is not finite. Diverged predictions pass."""
-        support = self._support()
-        require("The target", y, support, self._advice, mask)
+        require("The target", y, self._support(), self._advice, mask)
         if weights is not None:
             require("weights", weights, constraints.NONNEGATIVE, mask=mask)
         if offset is not None:
@@ -128,11 +140,14 @@ class Loss(nn.Module):
         if units is not None:
             require("exposure", units, constraints.NONNEGATIVE, mask=mask)
             require("The target", y, _UNEXPOSED, mask=counted & (units == 0))
+        self._check_mean(mean, counted & mean.isfinite())
+
+    def _check_mean(self, mean: Tensor, mask: Tensor | None) -> None:
         if not self._is_log and self._family != "normal":
             advice = f" If the model predicts the log mean, use {self._hint}."
-            has_zero_mean = support not in (constraints.REAL, constraints.POSITIVE)
-            domain = constraints.NONNEGATIVE if has_zero_mean else constraints.POSITIVE
-            require("The mean y_pred", mean, domain, advice, counted & mean.isfinite())
+            positive = self._support() in (constraints.REAL, constraints.POSITIVE)
+            domain = constraints.POSITIVE if positive else constraints.NONNEGATIVE
+            require("The mean y_pred", mean, domain, advice, mask)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         def at_least_float32(x: Tensor) -> Tensor:

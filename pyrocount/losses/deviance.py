@@ -85,6 +85,7 @@ class TweedieLoss(_DevianceLoss):
     """
 
     _hint = 'link="log"'
+    _shown = ("p",)
 
     def __init__(
         self,

@@ -12,7 +12,8 @@ from pyrocount.distributions import constraints
 from pyrocount.distributions.base import Value, as_value
 from pyrocount.distributions.constraints import looks_wrong, require
 from pyrocount.distributions.tweedie import member
-from pyrocount.numerics.bridge import evaluate
+from pyrocount.losses.base import is_column_of
+from pyrocount.numerics.bridge import evaluate, working_dtype
 from pyrocount.numerics.losses import deviance
 from pyrocount.numerics.simd.launch import broadcast_shape
 
@@ -29,13 +30,13 @@ DEVIANCE_POWER = _DeviancePower()
 
 def _deviance(y: Any, family: str, mean: Any, shape: Value | None) -> tuple[Tensor, Value, Value]:
     y, mean = as_value(y), as_value(mean)
+    if isinstance(y, Tensor) and isinstance(mean, Tensor) and is_column_of(y.shape, mean.shape):
+        mean = mean.reshape(y.shape)
     try:
         broadcast_shape([y, mean, shape])
     except RuntimeError:
         shapes = [tuple(x.shape) for x in (y, mean, shape) if isinstance(x, Tensor)]
         raise ValueError(f"The arguments' shapes do not broadcast: {shapes}.") from None
-    if not any([isinstance(x, Tensor) for x in (y, mean, shape)]):
-        y = torch.tensor(y)
     return evaluate(deviance, y, family, mean, False, shape), y, mean
 
 
@@ -57,8 +58,9 @@ def tweedie_deviance(y: Value, mean: Value, power: Value, *, validate_args: bool
     result, y, mean = _deviance(y, family, mean, power)
     if validate_args and looks_wrong(result):
         require("power", power, DEVIANCE_POWER)
-        p = torch.as_tensor(power, device=result.device)
-        y, mean = torch.as_tensor(y, device=p.device), torch.as_tensor(mean, device=p.device)
+        wide = working_dtype(result.device)
+        p = torch.as_tensor(power, dtype=wide, device=result.device)
+        y, mean = (torch.as_tensor(x, dtype=wide, device=p.device) for x in (y, mean))
         require("y", y, constraints.REAL)
         require("For a power of 2 or more, y", y, constraints.POSITIVE, mask=p >= 2)
         require("For a power of 1 or more, y", y, constraints.NONNEGATIVE, mask=p >= 1)

@@ -13,7 +13,7 @@ from pyrocount.distributions import NegativeBinomial2, Tweedie, ZeroInflatedPois
 from pyrocount.distributions.base import CountFamily, Value
 from pyrocount.distributions.constraints import Interval, require
 from pyrocount.distributions.tweedie import member
-from pyrocount.losses.base import Loss, aligned, is_log_link
+from pyrocount.losses.base import Loss, aligned, as_tensor, is_log_link
 from pyrocount.losses.deviance import COMPOUND_POWER
 from pyrocount.numerics.bridge import is_eager
 from pyrocount.numerics.losses import scaled_dispersion, scaled_mean
@@ -30,10 +30,13 @@ class _LikelihoodLoss(Loss):
     def _location(self, name: str, mean: Tensor, offset: Any, exposure: Any) -> tuple[dict, Any]:
         """The distribution's argument for its mean, and the exposure laid over the predictions."""
         mean = mean.to(torch.promote_types(mean.dtype, torch.float32))
-        shifts = []
+        if self.validate_args and is_eager():
+            self._check_mean(mean, None)
+        needs_units = self._family in ("normal", "gamma", "inverse_gaussian")
+        shifts, exposures = [], constraints.POSITIVE if needs_units else constraints.NONNEGATIVE
         for label, value, domain in [
             ("offset", offset, constraints.LOG_NONNEGATIVE),
-            ("exposure", exposure, constraints.NONNEGATIVE),
+            ("exposure", exposure, exposures),
         ]:
             if (value := aligned(label, value, mean.shape, mean.shape)) is not None:
                 value = torch.as_tensor(value, dtype=mean.dtype, device=mean.device)
@@ -66,6 +69,8 @@ class NegativeBinomialNLLLoss(_CountLoss):
         >>> loss.distribution(torch.tensor([1.0, 10.0])).icdf(0.9)
         tensor([ 3., 20.])
     """
+
+    _shown = ("theta", "learn_theta")
 
     def __init__(
         self,
@@ -156,6 +161,7 @@ class TweedieNLLLoss(_LikelihoodLoss):
     """
 
     _hint = 'link="log"'
+    _shown = ("p", "dispersion", "learn_p", "learn_dispersion")
 
     def __init__(
         self,
@@ -210,6 +216,7 @@ class TweedieNLLLoss(_LikelihoodLoss):
     def forward(self, y_pred: Tensor, target: Tensor, **rows: Any) -> Tensor:
         result = super().forward(y_pred, target, **rows)
         if self._may_be_counts and is_eager() and not torch._C._are_functorch_transforms_active():
+            target = as_tensor(target)
             self._look_for_counts(target, aligned("mask", rows.get("mask"), *[target.shape] * 2))
         return result
 
@@ -217,7 +224,7 @@ class TweedieNLLLoss(_LikelihoodLoss):
         """Judge by the first batch that has a positive target."""
         positives = target[target > 0 if mask is None else (target > 0) & mask]
         self._may_be_counts = not len(positives)
-        if len(positives) and (positives.float() % 1 == 0).all():
+        if len(positives) and (positives % 1 == 0).all():
             warnings.warn(
                 "All targets are integers, so a learned p will run to its lower bound, where the "
                 "density piles up on them. For counts use NegativeBinomialNLLLoss (NB2), or fix p.",

@@ -7,6 +7,7 @@ device it is the formula itself, as torch ops.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,7 +58,7 @@ def evaluate(formula: Formula, *args: Any, total: bool = False) -> Tensor:
 def evaluate_constant(formula: Formula, *args: Any, dtype: torch.dtype | None = None) -> Tensor:
     """``formula(*args)``, for a formula without derivatives: asking for one raises."""
     request = formula, (), False, dtype or result_type(args)[0]
-    return (_Constant if _transformed() else _TraceableConstant).apply(request, *args)
+    return (_Constant if _transformed() else _TraceableConstant).apply(request, *_distinct(args))
 
 
 def is_eager() -> bool:
@@ -88,13 +89,18 @@ def _derivative(
     formula: Formula, key: Key, total: bool, dtype: torch.dtype, args: Sequence[Any]
 ) -> Tensor:
     if torch.compiler.is_compiling():
-        return _OnePass.apply((formula, key, total, dtype), *args)
+        return _OnePass.apply((formula, key, total, dtype), *_distinct(args))
     if _transformed():
         value = _Transformable.apply((formula, key, False, dtype), *args)
         return value.sum() if total else value
     if torch.is_grad_enabled() or torch._C._is_tracing():
         return _apply_one_pass((formula, key, total, dtype), *args)
     return _run(formula, args, (key,), (key,) if total else (), dtype)[0]
+
+
+def _distinct(args: Sequence[Any]) -> list[Any]:
+    """The compiler refuses a function that is given the same tensor twice."""
+    return [x.view_as(x) if isinstance(x, Tensor) else x for x in args]
 
 
 def _higher(key: Key, position: int) -> Key:
@@ -115,8 +121,13 @@ def _recompute(ctx: Any, tensors: Sequence[Tensor], position: int) -> Tensor:
     return _derivative(formula, _higher(key, position), False, dtype, args)
 
 
-def _is_plain_one(x: Tensor) -> bool:
-    return is_eager() and type(x) is Tensor and torch._C._has_storage(x) and x.item() == 1
+def _chain(grad: Tensor, slope: Tensor, plain: bool) -> Tensor:
+    """grad × slope, in which a masked row counts for 0 even if its slope overflowed."""
+    if plain and not any(grad.stride()):  # one number for all rows, as from a sum
+        last_use = not torch._C._autograd._get_current_graph_task_keep_graph()
+        return slope if last_use and not grad.ndim and grad.item() == 1 else grad * slope
+    product = grad * slope
+    return product if plain and not math.isnan(product.sum()) else product.where(grad != 0, 0.0)
 
 
 class _OnePass(torch.autograd.Function):
@@ -138,11 +149,13 @@ class _OnePass(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple:
         grads: list[Tensor | None] = [None] * (1 + len(ctx.options))
         saved, again = ctx.saved_tensors, torch.is_grad_enabled()
-        unit = not again and not grad.ndim and _is_plain_one(grad)  # as from `loss.backward()`
+        plain = is_eager() and type(grad) is Tensor and torch._C._has_storage(grad)
         for i, slope in zip(ctx.wanted, saved, strict=False):
             # A saved slope is a constant, and would make the second derivative zero.
-            slope = _recompute(ctx, saved[len(ctx.wanted) :], i) if again else slope
-            grads[1 + i] = slope if unit else grad * slope
+            if again:
+                grads[1 + i] = grad * _recompute(ctx, saved[len(ctx.wanted) :], i)
+            else:
+                grads[1 + i] = _chain(grad, slope, plain)
         return tuple(grads)  # autograd sums each over the dimensions that were broadcast
 
 
@@ -230,7 +243,9 @@ class _Constant(_TraceableConstant):
 
 @torch.library.custom_op("pyrocount::refuse", mutates_args=())
 def _refuse(grad: Tensor) -> Tensor:
-    raise NotImplementedError(_NO_GRADIENT)
+    if grad.any():  # a compiled graph sends zeros to the outputs that nobody differentiates
+        raise NotImplementedError(_NO_GRADIENT)
+    return grad.new_zeros(())
 
 
 _refuse.register_fake(lambda grad: grad.new_empty(()))

@@ -19,7 +19,7 @@ def _any_power(y: Real, mean: Real, is_log: bool, p: Real) -> Real:
         value = tweedie.tweedie_half_deviance(y, mean, is_log, p)
         return where(value == value, value, math.inf)  # both of its terms overflowed
 
-    return cases(y < 0, negative, usual, y, mean, p)
+    return cases((y <= 0) & (p <= 0), negative, usual, y, mean, p)
 
 
 _HALF_DEVIANCES = {

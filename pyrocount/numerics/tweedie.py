@@ -17,6 +17,7 @@ from pyrocount.numerics.special import (
     is_nonnegative,
     is_positive,
     log_mean_over,
+    logarithm,
     natural,
     stirling_error,
 )
@@ -27,15 +28,21 @@ from pyrocount.numerics.tweedie_series import log_correction
 def tweedie_half_deviance(y: Real, mean: Real, is_log: bool, p: Real) -> Real:
     """Half the unit deviance for any p, with y > 0, or y = 0 and p < 2."""
 
-    def positive(y: Real, mean: Real, p: Real) -> Real:
-        return exp_integral(2 - p, 1 - p, log_mean_over(y, mean, is_log))
-
-    def half_deviance(y: Real, mean: Real, p: Real) -> Real:
+    def usual(y: Real, mean: Real, p: Real, u: Real) -> Real:
         # A multiple of y^(2−p), or at y = 0 of μ^(2−p): one exponential serves both.
         log_base = log(where(y > 0, y, 1.0 if is_log else mean))
         log_base = where(y > 0, log_base, mean) if is_log else log_base
-        factor = cases(y > 0, positive, 1 / where(p == 2, 1.0, 2 - p), y, mean, p)
-        return exp((2 - p) * log_base) * factor
+        at_zero = 1 / where(p == 2, 1.0, 2 - p)
+        return exp((2 - p) * log_base) * cases(y > 0, exp_integral, at_zero, 2 - p, 1 - p, u)
+
+    def far_below(y: Real, mean: Real, p: Real, u: Real) -> Real:
+        # As a multiple of a tiny y^(2−p), the mean's term could overflow, and blurs the y slope.
+        of_y, of_mean = exp((2 - p) * log(y)), exp((2 - p) * logarithm(mean, is_log))
+        return (of_mean - of_y) / (2 - p) - of_y * (exp_integral(1 - p, 0 * p, u) + u)
+
+    def half_deviance(y: Real, mean: Real, p: Real) -> Real:
+        u = cases(y > 0, lambda y, mean: log_mean_over(y, mean, is_log), 0.0, y, mean)
+        return cases((p < 2) & ((2 - p) * u > 8), far_below, usual, y, mean, p, u)
 
     return cases((y > 0) | is_positive(mean, is_log), half_deviance, 0.0, y, mean, p)
 

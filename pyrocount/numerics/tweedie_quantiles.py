@@ -130,8 +130,20 @@ def tweedie_cdf(y: Real, member: str, mean: Real, is_log: bool, phi: Real, p: Re
 
 
 @formula
-def tweedie_icdf(q: Real, member: str, mean: Real, is_log: bool, phi: Real, p: Real) -> Real:
-    """Newton's method for the log of the smaller tail in t = log v, kept within a bracket."""
+def tweedie_icdf(
+    q: Real,
+    reached: Real,
+    smallest: Real,
+    member: str,
+    mean: Real,
+    is_log: bool,
+    phi: Real,
+    p: Real,
+) -> Real:
+    """Newton's method for the log of the smaller tail in t = log v, kept within a bracket.
+
+    The quantile is 0 if the mass at zero is ``reached`` or more, and else at least ``smallest``.
+    """
 
     def search(q: Real, xi: Real, p: Real, atom: Real) -> Real:
         upper, positive = 1 - q < q - atom, 1 - atom
@@ -163,6 +175,6 @@ def tweedie_icdf(q: Real, member: str, mean: Real, is_log: bool, phi: Real, p: R
 
     valid, xi, atom = _standardised(member, mean, is_log, phi, p)
     valid = valid & (q >= 0) & (q <= 1)
-    ends = where(valid, where(q <= atom, -math.inf, math.inf), math.nan)
-    t = cases(valid & (q > atom) & (q < 1), search, ends, q, xi, p, atom)
-    return exp(t + mean) if is_log else exp(t) * mean
+    t = cases(valid & (reached > atom) & (q < 1), search, math.inf, q, xi, p, atom)
+    y = maximum(exp(t + mean) if is_log else exp(t) * mean, smallest)
+    return where(valid, where(reached > atom, y, 0.0), math.nan)

@@ -4,8 +4,11 @@ import math
 from functools import partial
 
 import mpmath as mp
+import numpy as np
+import pandas as pd
 import pytest
 import torch
+from scipy import stats
 from torch.distributions import transform_to
 
 from pyrocount import NegativeBinomial2 as NB2
@@ -150,3 +153,38 @@ def test_messages(call, message):
 def test_the_power_constraint_never_reaches_its_ends():
     power = transform_to(Tweedie.arg_constraints["power"])(torch.tensor([-1e3, 1e3]))
     assert 1 < power[0] < power[1] < 2
+
+
+def test_numbers_and_arrays_keep_their_digits():
+    tail = stats.ncx2.cdf(
+        2 * 2 * 10**0.5, 2, 2 * 2 * 10**0.5 * Tweedie(10.0, 1, 1.5).icdf(1 - 1e-8).item() / 10
+    )
+    assert tail == pytest.approx(1e-8, rel=1e-4)
+    assert NB2(10, 2).icdf([1 - 1e-9]).item() == stats.nbinom.ppf(1 - 1e-9, 2, 1 / 6)
+    assert ZIP(3.0, gate=1 - 1e-9).mean.item() == pytest.approx(3e-9)
+    with pytest.raises(ValueError, match=r"integer, but is 2\.0000001"):
+        NB2(3.0, 2.0).log_prob(2.0000001)
+    y = np.array([5, 0, 2])
+    for held in (pd.Series(y, index=[7, 8, 9]), y[::-1].copy()[::-1], y.astype("uint32"), list(y)):
+        ours = NB2(3.0, 2.0).log_prob(held)
+        np.testing.assert_allclose(ours, stats.nbinom.logpmf(y, 2, 0.4), rtol=1e-6)
+
+
+def test_tensors_whose_memory_does_not_hold_their_values():
+    negated = torch.complex(torch.zeros(1), torch.ones(1)).conj().imag[0]
+    assert error(NB2(None, 2.0, log_mean=negated).log_prob(3), oracles.nb2(3, mp.exp(-1), 2)) < 1e-6
+    zeros = torch._efficientzerotensor(3)
+    assert error(NB2(1.0, 2.0).log_prob(zeros), oracles.nb2(0, 1, 2)).max() < 1e-6
+
+
+def test_a_masked_row_whose_slope_overflows_adds_nothing():
+    slope, x = torch.tensor(1.0, requires_grad=True), torch.tensor([0.0, -999.0])
+    dist = Tweedie(log_mean=slope * x + slope - 1, dispersion=1.0, power=1.5)
+    dist.mask(x > -999).log_prob(torch.tensor([3.0, 1.0])).sum().backward()
+    assert slope.grad == pytest.approx(2)
+
+
+def test_float32_quantiles_at_and_near_zero():
+    dist = Tweedie(torch.rand(500) + 0.1, 2.0, 1.2)
+    assert not dist.icdf(dist.cdf(0.0)).any()
+    assert Tweedie(1.0, 100.0, 2).icdf(0.1) > 0

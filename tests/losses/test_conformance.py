@@ -10,6 +10,7 @@ import pytest
 import torch
 from scipy import special, stats
 from torch import func
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import pyrocount as pc
@@ -201,3 +202,31 @@ def test_learning_the_power_on_counts_warns_once():
         for y in (0 * ONE, ONE, ONE):
             loss(ONE, y)
     assert ["NB2" in str(w.message) for w in caught] == [True]
+
+
+def test_a_retained_graph_gives_the_same_gradient_again():
+    x = torch.zeros(3, 1, requires_grad=True)
+    loss = pc.PoissonDevianceLoss(reduction="sum")(x.squeeze(-1), np.array([0, 1, 3]))
+    for _ in range(3):
+        loss.backward(retain_graph=True)
+        assert x.grad.ravel().tolist() == [1, 0, -2]
+        x.grad.data.zero_()
+
+
+def test_a_compiled_step_may_return_a_quantile_and_reuse_a_tensor():
+    loss, x = pc.NegativeBinomialNLLLoss(log_input=True), torch.zeros(4, requires_grad=True)
+
+    def step(x, y):
+        return loss(x, y, weights=y), loss.distribution(x).icdf(0.9)
+
+    torch.compiler.reset()
+    value, quantile = torch.compile(step, fullgraph=True, backend="aot_eager")(
+        x, torch.full((4,), 3.0)
+    )
+    assert_close(torch.autograd.grad(value, x)[0], torch.full((4,), -0.25))
+    assert (quantile == stats.nbinom.ppf(0.9, 1, 0.5)).all()
+
+
+def test_a_symbolic_trace_takes_any_batch_size():
+    graph = make_fx(pc.GammaLoss(), tracing_mode="symbolic")(torch.zeros(3), torch.ones(3))
+    assert graph(torch.zeros(5), torch.full((5,), math.e)) == pytest.approx(2 * (math.e - 2))

@@ -154,3 +154,20 @@ def test_training_recovers_the_gate():
         pc.ZeroInflatedPoissonNLLLoss(), pc.ZeroInflatedPoisson(doubles(3), gate=0.3), [0, 0]
     )
     assert b[1].sigmoid().item() == pytest.approx(0.3, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "row", [(1e-12, 4e10, -1), (0, 2, -1), (1e-12, 1e4, 1.2), (1e-300, 1e20, 1.01)]
+)
+def test_a_target_far_below_the_mean(row, path):
+    y, (_, mu, p) = doubles(row[0], requires_grad=True), row
+    value = pc.tweedie_deviance(y, mu, p)
+    assert error(value, oracles.tweedie_deviance(*row)) < 1e-13
+    assert (
+        error(torch.autograd.grad(value, y)[0], 2 * (row[0] ** (1 - p) - mu ** (1 - p)) / (1 - p))
+        < 1e-10
+    )
+
+
+def test_a_column_of_means_is_matched_element_by_element():
+    assert pc.poisson_deviance(torch.zeros(2), torch.tensor([[1.0], [2.0]])).tolist() == [2, 4]

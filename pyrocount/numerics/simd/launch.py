@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
+import os
 import struct
 import sys
 from collections.abc import Callable, Sequence
@@ -36,11 +37,18 @@ _TYPES = {
 }
 
 # From torch's stable C interface. A pool of our own would fight torch's spinning workers for the
-# cores; this one also obeys `torch.set_num_threads` and is safe in `DataLoader` workers.
+# cores; this one also obeys `torch.set_num_threads`.
 _parallel_for = ctypes.CDLL(
     "torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__
 ).torch_parallel_for
 _parallel_for.argtypes = [*[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_char_p]
+_IMPORTING_PROCESS = os.getpid()
+
+
+def parallel_for(count: int, grain: int, function: Any, job: bytes | None) -> None:
+    """Share ``function(first, last, job)`` over the threads, in parts of ``grain`` or more."""
+    forked = os.getpid() != _IMPORTING_PROCESS  # its threads are gone, and waiting for them hangs
+    _parallel_for(0, count, count if forked else grain, function, job)
 
 
 def in_parallel(task: Callable[[int], None], count: int) -> None:
@@ -57,7 +65,7 @@ def in_parallel(task: Callable[[int], None], count: int) -> None:
         except BaseException as error:  # it cannot cross the C frames
             errors.append(error)
 
-    _parallel_for(0, count, 1, run, None)
+    parallel_for(count, 1, run, None)
     if len(done) < count:
         raise errors[0] if errors else KeyboardInterrupt
 
@@ -69,6 +77,14 @@ def broadcast_shape(args: Sequence[Any]) -> torch.Size:
         if type(x) not in PLAIN_PYTHON and len(other := x.shape) and other != shape:
             shape = torch.broadcast_shapes(shape, other) if len(shape) else other
     return shape
+
+
+def _readable(x: Tensor) -> Tensor:
+    """A copy whose memory holds its values, in a type that loops can read."""
+    if x.is_complex():
+        raise TypeError(f"Expected real numbers, but got {x.dtype}.")
+    dtype = torch.promote_types(x.dtype, torch.float32) if x.is_floating_point() else torch.int64
+    return torch.empty(x.shape, dtype=dtype, device=CPU).copy_(x)
 
 
 def launch(
@@ -88,8 +104,8 @@ def launch(
     alive, layout = [], ""
     for x in args:
         if type(x) not in PLAIN_PYTHON:
-            if x.dtype not in _TYPES:
-                x = x.to(torch.float32 if x.is_floating_point() else torch.int64)
+            if x.dtype not in _TYPES or x.is_neg() or x._is_zerotensor():
+                x = _readable(x)
             if (count := x.numel()) == 1:
                 line = column = 0
             elif count == size and x.is_contiguous():
@@ -134,7 +150,7 @@ def launch(
         table += out.data_ptr(), _TYPES[out.dtype]
     header = loop.address, columns, len(table) // 2
     job = struct.pack(f"3q{layout}{len(strides)}q", *header, *table, *strides)
-    _parallel_for(0, blocks, -(-BLOCK // max(columns, 1)), _driver().address, job)
+    parallel_for(blocks, -(-BLOCK // max(columns, 1)), _driver().address, job)
     return [x.sum().to(dtype) if key in summed else x for key, x in zip(keys, outputs, strict=True)]
 
 
