@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from pyrocount import distributions, losses
 from pyrocount.distributions import *  # noqa: F403
+from pyrocount.exceptions import ConvergenceWarning
 from pyrocount.losses import *  # noqa: F403
 
 if TYPE_CHECKING:
     from pyrocount.glm import GLM, load
-    from pyrocount.inference import ConvergenceWarning, sample_posterior, to_arviz
+    from pyrocount.inference import sample_posterior, to_arviz
     from pyrocount.models import ElasticNetPrior, HorseshoePrior
     from pyrocount.penalized import elastic_net, elastic_net_cv
     from pyrocount.results import compare
@@ -22,7 +23,6 @@ _LAZY = {
     "load": "glm",
     "ElasticNetPrior": "models",
     "HorseshoePrior": "models",
-    "ConvergenceWarning": "inference",
     "sample_posterior": "inference",
     "to_arviz": "inference",
     "compare": "results",

@@ -18,12 +18,14 @@ from pyrocount.numerics.simd.launch import broadcast_shape
 
 Value = Tensor | float
 
+_SCALAR = torch.Size()
+
 
 def as_value(x: Any) -> Value:
     """A tensor as it is, a number as a float with all its digits, anything else as a tensor."""
-    if isinstance(x, (Tensor, float)):
-        return x if isinstance(x, Tensor) else float(x)
-    if isinstance(x, (int, numbers.Real)):
+    if isinstance(x, Tensor):
+        return x
+    if isinstance(x, (float, int, numbers.Real)):
         return float(x)
     array = np.array(x, order="C")  # a copy, since torch cannot share a read-only or reversed one
     return torch.from_numpy(array if array.dtype.kind in "bif" else array.astype(float))
@@ -54,7 +56,7 @@ class Family(TorchDistribution):
             self._batch_shape = broadcast_shape(list(self._given.values()))
         except RuntimeError:
             raise ValueError(f"The parameters' shapes do not broadcast: {self!r}.") from None
-        self._event_shape = torch.Size()
+        self._event_shape = _SCALAR
         if self._validate_args:
             domains = self.arg_constraints
             for name, value in self._given.items():

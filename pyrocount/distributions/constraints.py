@@ -109,8 +109,10 @@ def _within(value: Tensor, interval: Interval) -> bool:
         or torch._C._are_functorch_transforms_active()
     ):
         return False
-    extremes = value.detach().aminmax() if value.ndim else (value,)
-    return all([interval.check(x.item()) for x in extremes])
+    if not value.ndim:
+        return interval.check(value.item())
+    lowest, highest = value.detach().aminmax()
+    return interval.check(lowest.item()) and interval.check(highest.item())
 
 
 def _wanted(name: str, domain: Any) -> str:

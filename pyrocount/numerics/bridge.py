@@ -66,7 +66,7 @@ def is_eager() -> bool:
     return not (
         torch.compiler.is_compiling()
         or torch._C._len_torch_dispatch_stack()
-        or torch.jit.is_tracing()
+        or torch._C._is_tracing()
     )
 
 
@@ -109,9 +109,13 @@ def _higher(key: Key, position: int) -> Key:
 
 def _remember(ctx: Any, request: tuple, args: Sequence[Any], *slopes: Tensor) -> list[Tensor]:
     """Keep the options on ``ctx``, and return the tensors to save."""
-    ctx.request = request
-    ctx.options = [x if type(x) in PLAIN_PYTHON else ... for x in args]
-    return [*slopes, *[x for x in args if type(x) not in PLAIN_PYTHON]]
+    options, tensors = list(args), list(slopes)
+    for i, x in enumerate(args):
+        if type(x) not in PLAIN_PYTHON:
+            options[i] = ...
+            tensors.append(x)
+    ctx.request, ctx.options = request, options
+    return tensors
 
 
 def _recompute(ctx: Any, tensors: Sequence[Tensor], position: int) -> Tensor:
@@ -136,9 +140,12 @@ class _OnePass(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, request: tuple, *args: Any) -> Tensor:
         formula, key, total, dtype = request
-        wanted = [i for i, needed in enumerate(ctx.needs_input_grad[1:]) if needed]
-        keys = (key, *[_higher(key, i) if key else (i,) for i in wanted])
-        summed = (key, *[(i,) for i in wanted if args[i].ndim == 0]) if total else ()
+        wanted, keys, summed = [], (key,), (key,) if total else ()
+        for i, needed in enumerate(ctx.needs_input_grad, -1):
+            if needed:
+                wanted.append(i)
+                keys += (_higher(key, i) if key else (i,),)
+                summed += ((i,),) if total and not args[i].ndim else ()
         value, *slopes = _run(formula, args, keys, summed, dtype)
         if wanted:
             ctx.wanted = wanted

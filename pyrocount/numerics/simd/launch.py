@@ -25,7 +25,7 @@ BLOCK = 4096
 """Rows per call of a kernel. Sums are taken block by block, so threads do not change them."""
 
 CPU = torch.device("cpu")
-PLAIN_PYTHON = (type(None), bool, str, float)
+PLAIN_PYTHON = {type(None), bool, str, float}
 """What an argument is if not a tensor. `isinstance(x, Tensor)` is slow to say no."""
 
 _SHORTEST_LINE = 256  # shorter rows of a broadcast are cheaper to copy out than to run one by one
@@ -101,7 +101,7 @@ def launch(
     kinds: list[Any] = []
     table: list[Any] = []  # an address and a type per operand
     strides: list[int] = []  # and its bytes per line, per column and per block
-    alive, layout = [], ""
+    alive, outputs, layout = [], [], ""
     for x in args:
         if type(x) not in PLAIN_PYTHON:
             if x.dtype not in _TYPES or x.is_neg() or x._is_zerotensor():
@@ -130,15 +130,15 @@ def launch(
     loop = kernel(formula, tuple(kinds), keys, summed)
     layout += "qq" * len(keys)
     if size == columns <= BLOCK:
-        outputs = [
-            torch.empty(() if key in summed else shape, dtype=dtype, device=CPU) for key in keys
-        ]
-        for out in outputs:
+        for key in keys:
+            outputs.append(
+                out := torch.empty(size=() if key in summed else shape, dtype=dtype, device=CPU)
+            )
             table += out.data_ptr(), _TYPES[dtype]
         loop.call(size, struct.pack(layout, *table))
         return outputs
 
-    blocks, outputs = size // columns * -(-columns // BLOCK), []
+    blocks = size // columns * -(-columns // BLOCK)
     for key in keys:
         if key in summed:
             out = torch.empty(blocks, dtype=torch.float64, device=CPU)
