@@ -23,7 +23,7 @@ from pyrocount import elastic_net, elastic_net_cv
 from pyrocount.design import build_design
 
 HERE = Path(__file__).parent
-GLUM_SECONDS = 20
+GLUM_SECONDS = 15
 
 
 def simulate(n_rows, n_columns, signals, size, density=None, correlation=0.0):

@@ -35,5 +35,5 @@ header("λ", "First row's log mean", "Converged glmnet")
 for lam, expected in {0.02229871: 1.4330547, 0.01: 1.4239487}.items():
     (predicted,) = path.predict(X[:1], lam, offset=offset[:1])
     errors.append(abs(predicted - expected))
-    row(str(lam), f"{predicted:.7f}", str(expected))
+    row(str(lam), f"{predicted:.8f}", str(expected))
 sys.exit(int(max(errors) > 1e-5))

@@ -1,6 +1,6 @@
 """Elastic-net paths and cross-validation for log-link GLMs, with glmnet's objective."""
 
 from pyrocount.penalized.cv import ElasticNetCV, elastic_net_cv
-from pyrocount.penalized.path import ConvergenceWarning, ElasticNetPath, elastic_net
+from pyrocount.penalized.path import ElasticNetPath, elastic_net
 
-__all__ = ["ConvergenceWarning", "ElasticNetCV", "ElasticNetPath", "elastic_net", "elastic_net_cv"]
+__all__ = ["ElasticNetCV", "ElasticNetPath", "elastic_net", "elastic_net_cv"]

@@ -41,7 +41,7 @@ class Quadratic(NamedTuple):
         matrices = np.empty((size, size)), np.empty((size, size))
         indices = np.empty(size, np.int64), np.zeros(1, np.int64), np.zeros(size, bool)
         vectors = *np.zeros((7, size)), np.empty((size, 2)), *np.zeros((2, n_rows))
-        return cls(*matrices, *indices, *vectors, np.zeros((4, BLOCK)))
+        return cls._make([*matrices, *indices, *vectors, np.zeros((4, BLOCK))])
 
 
 @helper

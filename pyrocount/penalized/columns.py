@@ -6,7 +6,7 @@ which are only scaled.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -16,9 +16,14 @@ from pyrocount.numerics.simd.kernel import cached
 
 # No loop of the solver allocates, so none needs numba's reference counts, which cost as much
 # as a short dot product.
-OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "_nrt": False}
+OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract"},
+    "_nrt": False,
+}
+_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 jit = cached(numba.njit, nogil=True, no_cfunc_wrapper=True, **OPTIONS)
-helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+helper = numba.njit(**OPTIONS, **_NO_WRAPPERS)
 """For functions that only compiled code may call. Without wrappers they compile much faster."""
 
 BLOCK = 1024

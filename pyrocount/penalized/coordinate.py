@@ -37,7 +37,7 @@ class Coordinates(NamedTuple):
     @classmethod
     def with_room(cls, n_rows: int, n_columns: int, n_values: int) -> Coordinates:
         short = [np.empty(size, np.float32) for size in (n_rows, n_values, n_rows, n_rows)]
-        return cls(*short, *np.zeros((5, n_columns)), np.zeros(n_columns, np.int64))
+        return cls._make([*short, *np.zeros((5, n_columns)), np.zeros(n_columns, np.int64)])
 
 
 class Step(NamedTuple):
@@ -204,10 +204,10 @@ def _conjugate(X: Columns, C: Coordinates, S: Step, x: np.ndarray, target: float
                 residual[j] -= length * product
                 C.total[j] += length * direction[j]
 
-    for halving in range(8):
+    for cut in range(12):
         change = 0.0
         for j in columns:
-            step = C.total[j] / (1 << halving)
+            step = C.total[j] / (1 << 2 * cut)
             direction[j] = step = -x[j] if S.lasso[j] > 0 and x[j] * (x[j] + step) < 0 else step
             change += step * (S.grad[j] + intercept * C.sums[j] + S.ridge[j] * (x[j] + step / 2))
             change += step * np.copysign(S.lasso[j], x[j])
@@ -221,7 +221,7 @@ def _conjugate(X: Columns, C: Coordinates, S: Step, x: np.ndarray, target: float
             for i in range(C.probe.size):
                 C.moved[i] += C.probe[i]
             break
-    return passes + halving + 1
+    return passes + cut + 1
 
 
 @helper
@@ -244,17 +244,20 @@ def descend(X: Columns, C: Coordinates, S: Step, x: np.ndarray, tol: float, hast
     _sweep(X, C, few, x, tol / 10)
     if hasty and worst < 8 * tol:
         S = few
-    target, previous, passes = max(tol, 3e-3 * worst), np.inf, 0  # the model is no better than this
+    target = max(tol if hasty else tol / 3, 3e-3 * worst)  # the model is no better than this
+    previous, passes = 0.0, 0
     while passes < _MAX_SWEEPS:
-        largest = _sweep(X, C, S, x, tol / 5)
+        largest = _sweep(X, C, S, x, tol / 5 if hasty else tol / 100)
         rate = min(largest / previous, 1.0) if passes else 0.2
         passes += 1
-        if largest * rate <= target:
+        if largest == 0 or (
+            largest * rate <= target and (hasty or (passes > 1 and rate <= _SLOW_RATE))
+        ):
             break
         previous = largest
         if rate > _SLOW_RATE:
-            passes += _conjugate(X, C, S, x, target / 2) + 1
-            previous = _sweep(X, C, S, x, tol / 5)
+            passes += _conjugate(X, C, S, x, min(target / 2, largest / 10)) + 1
+            previous = _sweep(X, C, S, x, tol / 100)
             if previous <= target:
                 break
     return passes

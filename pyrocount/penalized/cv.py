@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import numbers
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event, Lock
 from typing import TYPE_CHECKING, Any
@@ -17,7 +16,8 @@ from pyrocount.design import Frame
 from pyrocount.penalized.inputs import Sample, check_count, read_request
 from pyrocount.penalized.loss import total_loss
 from pyrocount.penalized.path import ElasticNetPath, elastic_net, warn_unless
-from pyrocount.penalized.solver import Settings, Solver
+from pyrocount.penalized.problem import Settings
+from pyrocount.penalized.solver import Solver
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -138,21 +138,21 @@ def elastic_net_cv(
             stopped.set()
             pool.shutdown(cancel_futures=True)
     warn_unless(path.converged, lambdas)
-    warn_unless(converged.all(axis=0), lambdas, " in some folds")
+    warn_unless(np.asarray(converged.all(axis=0)), lambdas, " in some folds")
     return ElasticNetCV(path, ids, deviances, np.bincount(ids, sample.weights))
 
 
 def _assign(folds: Any, seed: int, weights: np.ndarray) -> np.ndarray:
     """Each row's fold, from 0. Every fold has weight."""
     n_rows, n_counted = len(weights), np.count_nonzero(weights)
-    if isinstance(folds, numbers.Number | str):
+    if np.ndim(folds) == 0:
         check_count("folds", folds, 2)
         check_count("seed", seed, 0)
-        if folds > n_counted:  # type: ignore[operator]
+        if folds > n_counted:
             raise ValueError(f"folds={folds} is more than the {n_counted} rows. Use fewer.")
         order = np.random.default_rng(seed).permutation(n_rows)
         order = order[np.argsort(weights[order] == 0, kind="stable")]
-        return np.argsort(order) % int(folds)  # type: ignore[call-overload]
+        return np.argsort(order) % int(folds)
     folds = np.asarray(folds)
     if folds.shape != (n_rows,):
         raise ValueError(f"folds has shape {folds.shape}; give one id for each of {n_rows:,} rows.")

@@ -6,8 +6,8 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from numba.types import NamedTuple as NamedTupleType
-from numba.types import Tuple, float32, float64, int16, int64, uint32, uint64
+from numba.core.types import NamedTuple as NamedTupleType
+from numba.core.types import Tuple, float32, float64, int16, int64, uint32, uint64
 
 from pyrocount.penalized.columns import (
     BLOCK,
@@ -42,7 +42,7 @@ class Data(NamedTuple):
     rounded: np.ndarray  # the slopes in float32
 
     @classmethod
-    def of(cls, X: Columns, rows: Rows, threaded: bool) -> Data:
+    def of(cls, X: Columns, rows: Rows) -> Data:
         n_rows, n_dense = len(rows.y), len(X.dense)
         row_parts = min(max(n_rows // (4 * BLOCK), 1), MAX_PARTS)
         column_parts = min(max((X.dense.size + X.values.size) // _VALUES_PER_PART, 1), MAX_PARTS)
@@ -50,13 +50,20 @@ class Data(NamedTuple):
         return cls(
             X,
             rows,
-            Team.of(row_task, threaded),
-            Team.of(column_task, threaded),
+            Team.of(row_task),
+            Team.of(column_task),
             row_parts,
             column_parts,
             np.zeros(n_dense + len(X.start), np.int64),
             np.zeros((row_parts, n_dense + 16)),  # padded, so that threads share no cache line
             np.zeros(n_rows if n_dense else 0, np.float32),
+        )
+
+    def alone(self) -> Data:
+        """The same, run on the calling thread."""
+        return self._replace(
+            row_team=self.row_team._replace(grain=MAX_PARTS),
+            column_team=self.column_team._replace(grain=MAX_PARTS),
         )
 
 
@@ -159,9 +166,8 @@ def _count_below(where: np.ndarray, row: int, n_rows: int) -> np.uint64:
 @jit
 def write_gradient(D: Data, columns: np.ndarray, grad: np.ndarray) -> None:
     """Write the exact gradient of these columns."""
-    n_parts = D.column_parts
-    team = D.column_team
-    if columns.size * n_parts < 2 * grad.size:
+    team, n_parts = D.column_team, D.column_parts
+    if columns.size * n_parts < 2 * grad.size:  # less work than two full parts
         team = Team(team.launcher, team.task, MAX_PARTS)
     run_parts(team, n_parts, _COLUMN_ARGUMENTS, (D, columns, grad, 0.0, np.inf, grad))
 
@@ -206,7 +212,7 @@ def _write_gradient(
                 part = np.float32(0)
                 for i in range(x.size):
                     part += np.float32(x[i]) * v[i]
-                total += part
+                total += float(part)
             grad[j] = step * total
             if abs(grad[j]) + step * error < strength * lasso[j]:
                 continue

@@ -18,7 +18,7 @@ from pyrocount.design import (
     read_numbers,
 )
 from pyrocount.penalized.loss import Loss, choose_loss
-from pyrocount.penalized.solver import Problem, Settings
+from pyrocount.penalized.problem import Problem, Settings
 
 MAX_RESULT_VALUES = 2**30
 _SMALL_VALUES = 200_000

@@ -51,7 +51,7 @@ class Loss(NamedTuple):
         address = kernel(weighted_loss, args, outputs, summed=((),)).address
         scalars = np.array([self.parameter]), np.ones(1)
         room = np.full((MAX_PARTS, 16), FLOAT64, np.int64), np.zeros((MAX_PARTS, 8))
-        return Rows(address, y, weights, offset, *np.empty((2, len(y))), *scalars, *room)
+        return Rows._make([address, y, weights, offset, *np.empty((2, len(y))), *scalars, *room])
 
 
 def choose_loss(family: str, power: Any, concentration: Any) -> Loss:
@@ -84,5 +84,5 @@ def total_loss(rows: Rows, start: int, stop: int, thread: int) -> float:
     operands[8] = rows.factor.ctypes.data
     operands[10] = rows.totals[thread].ctypes.data
     operands[14] = rows.curvature.ctypes.data + skip
-    call_kernel(rows.kernel, stop - start, operands)
+    call_kernel(rows.kernel, stop - start, operands)  # type: ignore[call-arg]
     return rows.totals[thread, 0]

@@ -45,7 +45,7 @@ class State(NamedTuple):
 
     @classmethod
     def with_room(cls, n_columns: int) -> State:
-        return cls(*np.zeros((6, n_columns)), np.full(n_columns, -1), np.zeros(5))
+        return cls._make([*np.zeros((6, n_columns)), np.full(n_columns, -1), np.zeros(5)])
 
 
 @helper

@@ -10,15 +10,13 @@ import numpy as np
 import pandas as pd
 
 from pyrocount.design import Frame, is_frame, read_numbers
+from pyrocount.exceptions import ConvergenceWarning
 from pyrocount.penalized.inputs import Request, check_size, read_lambdas, read_request
-from pyrocount.penalized.solver import Problem, Solver
+from pyrocount.penalized.problem import Problem
+from pyrocount.penalized.solver import Solver
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-class ConvergenceWarning(UserWarning):
-    """The solver stopped before the KKT conditions held."""
 
 
 def warn_unless(converged: np.ndarray, lambdas: np.ndarray, where: str = "") -> None:

@@ -2,79 +2,31 @@
 
 from __future__ import annotations
 
-import copy
 import math
+import time
 from collections import deque
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyrocount.design import DesignMatrix
 from pyrocount.penalized import newton
 from pyrocount.penalized.active_set import Quadratic
-from pyrocount.penalized.columns import standardize
 from pyrocount.penalized.coordinate import Coordinates, Step
 from pyrocount.penalized.gradient import Data, evaluate, screen, write_gradient
-from pyrocount.penalized.loss import Loss
 from pyrocount.penalized.newton import DEBT, KNOWN, LOSS, STEPS, SWEEPS, State
+from pyrocount.penalized.problem import Problem
+from pyrocount.penalized.threads import is_forked
 
 _FEW_COLUMNS = 32  # up to here, screening costs more than it saves
 _MAX_RESCALINGS = 30
-_LONGEST_STRIDE = 0.7  # a longer jump in λ would bring in many columns that end at 0
+_PATIENCE_SECONDS = 0.01
+# A longer jump in λ would bring in many columns that end at 0.
+_WIDE_STRIDE, _TALL_STRIDE = 0.9, 0.6
 _RIDGE_L1_RATIO = 1e-3  # glmnet's stand-in for 0 when it finds the largest λ
 
 
 def max_gram_size(n_values: int) -> int:
     """The most columns for a Gram matrix: with its factor, 64 MB or half the memory of X."""
     return max(2000, math.isqrt(n_values // 4))
-
-
-class Settings(NamedTuple):
-    """What defines the objective besides the data, and how closely it is solved."""
-
-    loss: Loss
-    l1_ratio: float
-    penalty_factor: np.ndarray
-    standardize: bool
-    tol: float
-    max_iter: int
-
-
-class Problem:
-    """The training data in the solver's units. It takes over `matrix`, and never changes after.
-
-    Weights must be positive.
-    """
-
-    def __init__(
-        self,
-        matrix: DesignMatrix,
-        y: np.ndarray,
-        weights: np.ndarray,
-        offset: np.ndarray,
-        settings: Settings,
-    ) -> None:
-        self.settings = settings
-        self.y, self.weights, self.offset = y, weights / weights.sum(), offset
-        self.X, self.scaling = standardize(matrix, self.weights)
-        order, _, sd, constant = self.scaling
-        factor = np.where(constant, np.inf, settings.penalty_factor[order])
-        unit = 1.0 if settings.standardize else 1 / sd
-        self.lasso, self.ridge = np.r_[0.0, factor * unit], np.r_[0.0, factor * unit**2]
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(copy.deepcopy(state))  # joblib hands over read-only arrays
-
-    def to_user(self, coef: np.ndarray) -> tuple[float, np.ndarray]:
-        """The intercept and coefficients in the data's units."""
-        order, shift, sd, _ = self.scaling
-        scaled, out = coef[1:] / sd, np.empty(len(order))
-        out[order] = scaled
-        return coef[0] - (scaled * shift).sum(), out
-
-    def from_user(self, intercept: float, coef: np.ndarray) -> np.ndarray:
-        order, shift, sd, _ = self.scaling
-        return np.r_[intercept + (coef[order] * shift).sum(), coef[order] * sd]
 
 
 class Solver:
@@ -87,7 +39,9 @@ class Solver:
     def __init__(self, problem: Problem, threaded: bool = True) -> None:
         self.problem, self.X, self.settings = problem, problem.X, problem.settings
         self.rows = self.settings.loss.on(problem.y, problem.weights, problem.offset)
-        self.data = Data.of(self.X, self.rows, threaded)
+        self.data, self.stalled = Data.of(self.X, self.rows), 0.0
+        if not threaded or is_forked():
+            self.data = self.data.alone()
         self.state = State.with_room(len(problem.lasso))
         self.quadratic, self.coordinates = Quadratic.with_room(0, 0), Coordinates.with_room(0, 0, 0)
         self.usable = np.isfinite(problem.lasso)
@@ -110,9 +64,8 @@ class Solver:
     def _fit_unpenalized(self) -> float:
         """Fit the intercept and the unpenalised columns; return the loss's curvature there."""
         S, rows = self.state, self.rows
-        log_exposure = rows.offset.max() + math.log(
-            (rows.weights * np.exp(rows.offset - rows.offset.max())).sum()
-        )
+        top = rows.offset.max()
+        log_exposure = top + math.log((rows.weights * np.exp(rows.offset - top)).sum())
         S.coef[0] = math.log((rows.weights * rows.y).sum()) - log_exposure
         self._evaluate()
         for _ in range(_MAX_RESCALINGS):  # the first curvature is that of a mere guess
@@ -147,10 +100,11 @@ class Solver:
         """Go to the solution at `lam`; return whether the KKT conditions hold there."""
         if self.n_usable > _FEW_COLUMNS and self.settings.l1_ratio > 0:
             self.lam = min(self.lam, self.lambda_max)
-            while self.lam * _LONGEST_STRIDE > max(lam, 1e-6 * self.lambda_max):
+            stride = _WIDE_STRIDE if self.n_usable > len(self.rows.y) else _TALL_STRIDE
+            while self.lam * stride > max(lam, 1e-6 * self.lambda_max):
                 if len(self.members) == self.n_usable:
                     break
-                self._solve(self.lam * _LONGEST_STRIDE, max(self.settings.tol, 1e-5))
+                self._solve(self.lam * stride, max(self.settings.tol, 1e-5))
         return self._solve(lam, self.settings.tol)
 
     def _solve(self, lam: float, tol: float) -> bool:
@@ -255,13 +209,21 @@ class Solver:
             guess = Step(self.members, anchor, anchor_grad, S.lasso, S.ridge)
             limit = max_iter if self.use_gram else min(max_iter, int(S.notes[STEPS]) + 3)
             parts = self.data, S, self.quadratic, self.coordinates, guess
+            wall, busy = time.perf_counter(), time.thread_time()
             converged = newton.solve(*parts, self.use_gram, self.price, tol, limit)
+            self._watch_threads(time.perf_counter() - wall, time.thread_time() - busy)
             if S.notes[SWEEPS] > self.sweeps:
                 self.sweeps = S.notes[SWEEPS]
                 self._plan()
             if not limit <= S.notes[STEPS] < max_iter or converged:
                 return converged
             anchor, anchor_grad = S.coef, S.grad
+
+    def _watch_threads(self, wall: float, busy: float) -> None:
+        """Go on alone if the cores are taken: each short parallel loop would wait a time slice."""
+        self.stalled = max(self.stalled + 0.8 * wall - busy, 0.0)
+        if self.stalled > _PATIENCE_SECONDS:
+            self.data = self.data.alone()
 
     def _evaluate(self) -> None:
         S = self.state

@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import mean_tweedie_deviance
 
-from pyrocount import elastic_net, elastic_net_cv
-from pyrocount.penalized import ConvergenceWarning
+from pyrocount import ConvergenceWarning, elastic_net, elastic_net_cv
 from tests.penalized.helpers import formula_data
 
 X, Y, OFFSET, WEIGHTS = formula_data()

@@ -13,8 +13,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import mean_poisson_deviance
 
-from pyrocount import elastic_net
-from pyrocount.penalized import ConvergenceWarning
+from pyrocount import ConvergenceWarning, elastic_net
 from tests.penalized.helpers import formula_data
 
 X, Y, OFFSET, WEIGHTS = formula_data()
@@ -54,7 +53,10 @@ def test_a_path_is_independent_of_its_inputs_and_outputs():
     for array in (*inputs, path.coef(path.lambdas[20])[1], path.coef()[1]):
         array[:] = 0
     assert path.coefs[20].any()
-    assert_array_equal(pickle.loads(pickle.dumps(path)).predict(X, 0.123), expected)
+    buffers = []
+    saved = pickle.dumps(path, protocol=5, buffer_callback=buffers.append)
+    read_only = pickle.loads(saved, buffers=[bytes(buffer.raw()) for buffer in buffers])
+    assert_array_equal(read_only.predict(X, 0.123), expected)
 
 
 def test_tensors(path):

@@ -1,8 +1,12 @@
 """The solutions: against glmnet and scikit-learn, by the KKT conditions, and by invariances."""
 
+import multiprocessing
+import os
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -96,6 +100,38 @@ def test_the_default_tolerance_of_large_data():
     X, y, offset = simulate(6000, 60)
     X[0, 5] = 1e4  # an outlier makes this column's sketch coarse
     assert kkt_violation(elastic_net(X, y, offset=offset), X, y, offset=offset) < 2e-6
+
+
+def test_nested_factors_whose_columns_are_collinear(method):
+    rng = np.random.default_rng(0)
+    level = rng.integers(200, size=3000)
+    X = np.hstack([np.eye(200)[level], np.eye(10)[level // 20]])
+    y = rng.poisson(np.exp(rng.normal(size=200)[level] / 2))
+    assert kkt_violation(elastic_net(sp.csr_array(X), y, n_lambdas=30), X, y) < 1e-8
+
+
+def test_threads_change_no_digit():
+    X, y, offset = simulate(20_000, 40, density=np.linspace(0.9, 0.02, 40))
+    X[:10_000, -1] = 0  # a column whose rows all fall to one thread
+    threads, paths = torch.get_num_threads(), []
+    try:
+        for count in (1, 3):
+            torch.set_num_threads(count)
+            paths.append(elastic_net(sp.csc_array(X), y, offset=offset, n_lambdas=8))
+    finally:
+        torch.set_num_threads(threads)
+    assert_array_equal(paths[0].coefs, paths[1].coefs)
+    assert kkt_violation(paths[1], X, y, offset=offset) < 2e-6
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+def test_a_forked_process_can_fit_after_its_parent():
+    X, y, _ = simulate(20_000, 8)
+    expected = elastic_net(X, y, n_lambdas=3).coefs
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        path = pool.apply_async(elastic_net, (X, y), {"n_lambdas": 3}).get(timeout=60)
+    assert_array_equal(path.coefs, expected)
 
 
 def test_the_path_starts_where_the_first_coefficient_enters():
