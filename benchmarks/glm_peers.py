@@ -24,7 +24,7 @@ def run_pymc(problem, draws, low_rank, centered):
         eta = pm.Normal("intercept", float(problem["log_rate"]), 5) + problem["offset"]
         eta += X @ pm.Normal("coef", 0, 2.5, shape=X.shape[1])
         if groups.size:
-            sd, levels = pm.Exponential("sd", 1), groups.max() + 1
+            sd, levels = pm.Exponential("sd", 1), int(groups.max()) + 1
             if centered:
                 eta += pm.Normal("effect", 0, sd, shape=levels)[groups]
             else:

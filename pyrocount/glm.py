@@ -189,8 +189,10 @@ class GLM:
         Args:
             method: ``"nuts"``; or ``"svi"`` or ``"laplace"``, which are Gaussian approximations.
             chains, draws: Every method returns ``chains`` × ``draws`` draws.
-            warmup: NUTS: tuning steps of each chain; by default 150, or 300 with groups.
-            target_accept: NUTS: by default 0.8, raised for another run if any draw diverges.
+            warmup: NUTS: tuning steps of each chain; by default 100 to 300, the fewer the closer
+                the posterior is to a Gaussian.
+            target_accept: NUTS: by default chosen likewise, and raised for another run if any
+                draw diverges.
             batch_size: SVI: the rows in each step; by default all.
             device: SVI and Laplace: where torch evaluates the rows, such as ``"cuda"``.
         """

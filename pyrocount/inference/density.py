@@ -14,7 +14,7 @@ import ctypes
 import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -163,7 +163,7 @@ def _borrowed(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -
         array.meminfo, array.parent = array.meminfo.type(None), array.parent.type(None)
         return array._getvalue()
     if isinstance(kind, types.BaseTuple):
-        members = zip(tuple(kind.types), cgutils.unpack_tuple(builder, value), strict=True)
+        members = zip(cast(Any, kind), cgutils.unpack_tuple(builder, value), strict=True)
         return context.make_tuple(builder, kind, [_borrowed(context, builder, *m) for m in members])
     return value
 

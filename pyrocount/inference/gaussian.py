@@ -11,6 +11,8 @@ from scipy import sparse
 
 from pyrocount.inference.density import Density, call, finish, jit, unpack, view
 
+_PROBES = 40
+
 
 @dataclass
 class Precision:
@@ -100,6 +102,16 @@ class Gaussian(NamedTuple):
         variance[self.head] = (self.root**2).sum(1)
         variance[self.tail] = self.scale**2 + ((self._slope() @ self.root) ** 2).sum(1)
         return variance
+
+    def misfit(self, density: Density) -> float:
+        """How far the density is from this Gaussian: the typical squared error of a coordinate of
+        its white gradient, which would be −z. 0.01 is close and 1 is useless.
+        """
+        z = np.random.default_rng(0).standard_normal((_PROBES, density.size))
+        values, gradients = self.whiten(density).at(z)
+        with np.errstate(over="ignore"):
+            errors = np.where(np.isfinite(values), ((gradients + z) ** 2).mean(1), np.inf)
+        return float(np.quantile(errors, 0.75, method="lower"))
 
     def whiten(self, density: Density) -> Density:
         """The density as a function of z, less the constant log Jacobian."""

@@ -64,9 +64,9 @@ def importance_sample(
 
     info = {"pareto_k": pareto_k, "importance_efficiency": efficiency, "corrected": int(corrected)}
     problem = (
-        f"The Gaussian approximation may be far from the posterior: Pareto k is {pareto_k:.2f} (the "
-        f"limit is {PARETO_LIMIT}) and {checked} draws are worth {efficiency * checked:.0f} exact "
-        'ones. Use method="nuts".'
+        f"The Gaussian approximation may be far from the posterior: Pareto k is {pareto_k:.2f} "
+        f"(the limit is {PARETO_LIMIT}) and {checked} draws are worth {efficiency * checked:.0f} "
+        'exact ones. Use method="nuts".'
     )
     stats = {"proposal": chosen.reshape(chains, draws)}
     return Draws(x[chosen].reshape(chains, draws, -1), stats, info, [] if trusted else [problem])

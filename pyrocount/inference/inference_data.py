@@ -90,7 +90,8 @@ def loo_result(
     elpd: xr.DataArray, p: xr.DataArray, pareto_k: xr.DataArray, draws: int, good_k: float
 ) -> Any:
     """What ``arviz.loo(pointwise=True)`` returns, from the values of each row."""
-    total, se = float(elpd.values.sum()), float(np.sqrt(elpd.size * elpd.values.var()))
+    variance = elpd.values.var(ddof=0 if LEGACY else min(1, elpd.size - 1))
+    total, se = float(elpd.values.sum()), float(np.sqrt(elpd.size * variance))
     counts = {"n_samples": draws, "n_data_points": elpd.size}
     counts["warning"] = bool((pareto_k > good_k).any())
     last = {"pareto_k": pareto_k, "scale": "log", "good_k": good_k}

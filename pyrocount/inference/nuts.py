@@ -29,8 +29,18 @@ _STATS = {
 }
 """nutpie's names, and ArviZ's."""
 
-TARGETS = (0.8, 0.95, 0.99)
-"""The acceptance rates tried in turn, until one gives no divergence."""
+
+def plan(misfit: float, size: int) -> tuple[int, tuple[float, ...]]:
+    """The warmup and the acceptance rates to try, from :meth:`.Gaussian.misfit`.
+
+    On a nearly Gaussian posterior in a few dimensions, three long steps cross it, where the usual
+    rate of 0.8 would take seven short ones.
+    """
+    if misfit < 0.02 and size <= 16:
+        return 100, (0.68, 0.9, 0.99)
+    if misfit < 0.25:
+        return 100 if misfit < 0.05 else 200, (0.8, 0.95, 0.99)
+    return 300, (0.95, 0.99)
 
 
 def nuts(

@@ -23,7 +23,6 @@ from pyrocount.inference.mode import by_differences, find_mode
 _log = logging.getLogger(__name__)
 
 _WHITENING_LIMIT = 300
-_PROBES = 32
 
 
 class PyroDensity:
@@ -83,14 +82,14 @@ class PyroDensity:
         parts = self._split(torch.from_numpy(x))
         return {name: self._transforms[name].inv(part).detach() for name, part in parts.items()}
 
-    def approximate(self, seed: int) -> tuple[Gaussian, bool]:
-        """The Gaussian at the mode if it is close to the posterior, else a unit one at the start.
+    def approximate(self) -> tuple[Gaussian, float | None]:
+        """The Gaussian at the mode and its misfit, if that is small; else a unit one at the start.
 
         The mode of a hierarchical model lies in the neck of its funnel, and is of no use.
         """
         fallback = Gaussian.standard(self.start)
         if self.density.size > _WHITENING_LIMIT:
-            return fallback, False
+            return fallback, None
 
         def negative(x: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = self.density(x)
@@ -104,14 +103,9 @@ class PyroDensity:
             try:
                 laplace = find_mode(self.density, curvature, near.x, tolerance=0.1, iterations=8)
             except (np.linalg.LinAlgError, FloatingPointError):
-                return fallback, False
-            z = np.random.default_rng(seed).standard_normal((_PROBES, self.density.size))
-            values, gradients = laplace.whiten(self.density).at(z)
-            # The white gradient of a Gaussian posterior is −z.
-            misfit = np.median(
-                np.where(np.isfinite(values), ((gradients + z) ** 2).mean(1), np.inf)
-            )
-        return (laplace, True) if misfit < 1 else (fallback, False)
+                return fallback, None
+        misfit = laplace.misfit(self.density)
+        return (laplace, misfit) if misfit < 0.25 else (fallback, None)
 
 
 def sites(model: Callable[[], object]) -> dict[str, Any]:

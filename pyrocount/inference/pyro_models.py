@@ -21,7 +21,7 @@ from torch import Tensor
 from pyrocount.inference import trust
 from pyrocount.inference.draws import check_settings, check_whole
 from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets
-from pyrocount.inference.nuts import TARGETS, nuts
+from pyrocount.inference.nuts import nuts, plan
 from pyrocount.inference.pyro_density import PyroDensity, sites
 
 _MOST_BYTES = 8 * 2**30
@@ -54,22 +54,24 @@ def sample_posterior(
 
     Args:
         model: Called as ``model(*model_args, **model_kwargs)``. It may not subsample.
-        warmup: Tuning steps of each chain. By default 150 where a Gaussian at the mode fits the
-            posterior, else 400.
-        target_accept: By default 0.8, raised for another run if any draw diverges.
+        warmup: Tuning steps of each chain. By default 100 to 400, the fewer the closer the
+            posterior is to a Gaussian.
+        target_accept: By default chosen likewise, and raised for another run if any draw diverges.
     """
     check_settings(chains, draws, warmup, target_accept, seed)
     bound = _bind(model, model_args, model_kwargs)
     with isolated(seed), pyro.validation_enabled(False):
         target = PyroDensity(bound)
-        approximation, is_close = target.approximate(seed)
+        approximation, misfit = target.approximate()
+        # With nothing known of the posterior, these are nutpie's own settings.
+        tuning, targets = (400, (0.8, 0.95)) if misfit is None else plan(misfit, len(target.start))
         result = nuts(
             target.density,
             approximation,
             chains=chains,
             draws=draws,
-            warmup=warmup or (150 if is_close else 400),
-            targets=TARGETS[:2] if target_accept is None else (target_accept,),
+            warmup=warmup or tuning,
+            targets=targets if target_accept is None else (target_accept,),
             seed=seed,
             progress=progress,
         )

@@ -15,7 +15,7 @@ from pyrocount.inference.draws import Draws, check_settings, check_whole
 from pyrocount.inference.gaussian import Gaussian
 from pyrocount.inference.importance import importance_sample
 from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets
-from pyrocount.inference.nuts import TARGETS, nuts
+from pyrocount.inference.nuts import nuts, plan
 from pyrocount.inference.svi import svi
 from pyrocount.models.laplace import Laplace
 from pyrocount.models.likelihood import Likelihood
@@ -131,16 +131,16 @@ def fit(
 
 
 def _nuts(laplace: Laplace, gaussian: Gaussian, settings: Settings) -> Draws:
-    is_plain = not len(laplace.held) and not len(laplace.loose)
-    targets = TARGETS if is_plain else (0.85, *TARGETS[1:])
-    if (laplace.posterior.layout.scaled.local >= 0).any():
-        targets = TARGETS[1:]
+    density = laplace.posterior.density()
+    warmup, targets = plan(gaussian.misfit(density), density.size)
+    if len(laplace.held) or len(laplace.loose):  # the approximation knows little of these
+        warmup, targets = 300, (max(targets[0], 0.85), *targets[1:])
     return nuts(
-        laplace.posterior.density(),
+        density,
         gaussian,
         chains=settings.chains,
         draws=settings.draws,
-        warmup=settings.warmup or (150 if is_plain else 300),
+        warmup=settings.warmup or warmup,
         targets=targets if settings.target_accept is None else (settings.target_accept,),
         seed=settings.seed,
         progress=settings.progress,
@@ -174,7 +174,8 @@ def _approximate(laplace: Laplace, gaussian: Gaussian, settings: Settings) -> Dr
         result.info["steps"] = guide.steps
         if not guide.converged:
             result.problems.append(
-                f'SVI had not settled after {guide.steps:,} steps. Raise batch_size, or use method="nuts".'
+                f"SVI had not settled after {guide.steps:,} steps. "
+                'Raise batch_size, or use method="nuts".'
             )
     return result
 

@@ -32,6 +32,8 @@ from pyrocount.numerics.simd.launch import launch
 SLOT = {"mean": 0, "concentration": 1, "dispersion": 1, "gate": 2, "power": 3}
 
 _DENSE_PRODUCT = 2**22
+# A few dummies that stay in the cache multiply faster than their levels can be looked up.
+_FEW_COLUMNS, _CACHED_VALUES = 12, 2**16
 
 
 @dataclass
@@ -89,6 +91,8 @@ class Likelihood:
                 matrix, slot.offset = rows.matrices[name], rows.designs[name].offset
                 center = np.pad(centers[name], (0, matrix.shape[1] - len(centers[name])))
                 matrix, self.shifts[name] = matrix.centered(center, overwrite=True)
+                if matrix.shape[1] <= _FEW_COLUMNS and np.prod(matrix.shape) <= _CACHED_VALUES:
+                    matrix = DesignMatrix.from_array(matrix.toarray())
                 slot.matrix = matrix if matrix.shape[1] else None
         sizes = [1 + (0 if slot.matrix is None else slot.matrix.shape[1]) for slot in slots]
         self.starts, self.size = np.cumsum([0, *sizes[:-1]]), sum(sizes)
@@ -100,7 +104,7 @@ class Likelihood:
 
     @cached_property
     def parts(self) -> list[Part]:
-        """Where rows share their shape parameters, the costly terms go once per distinct outcome."""
+        """With shared shape parameters, the costly terms go once per distinct outcome."""
         slots, (y, weight, log_exposure), (family, _, small) = vars(self.whole).values()
         shared = slots[1].mode == ONE_VALUE and log_exposure is None
         if not shared or family in ("gamma", "inverse_gaussian"):

@@ -73,7 +73,9 @@ class Posterior:
                 gap = self.likelihood.shifts[name][: len(target)]
                 gap = gap if parameter.center is None else gap - parameter.center
                 couplings.append((intercept, target[gap != 0], gap[gap != 0]))
-        wiring = Wiring(*_table(direct, 3, integers=3), *_table(couplings, 3, integers=2), constant)
+        wiring = Wiring._make(
+            [*_table(direct, 3, integers=3), *_table(couplings, 3, integers=2), constant]
+        )
         return Scaled(*_table(scaled, 8, integers=5)), wiring
 
     def density(self, likelihood: Density | None = None, *, smooth: bool = False) -> Density:

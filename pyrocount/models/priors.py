@@ -80,7 +80,8 @@ class _Chooser:
         prior = self.given[name]
         if not isinstance(prior, Distribution) or isinstance(prior, dist.Delta):
             raise TypeError(
-                f"priors[{name!r}] must be a Pyro distribution, such as Normal(0, 1), not {prior!r}."
+                f"priors[{name!r}] must be a Pyro distribution, such as Normal(0, 1), "
+                f"not {prior!r}."
             )
         prior = in_float64(prior)
         if (ends := bounds(prior)) is None or np.any((ends[0] < domain[0]) | (ends[1] > domain[1])):

@@ -77,7 +77,7 @@ def _run(loop: RowLoop, beta: np.ndarray, gradient: np.ndarray) -> float:
             if loop.learned[k]:
                 at = _enter(table, at, slopes[k])
 
-        call_kernel(loop.kernel, size, table)
+        call_kernel(loop.kernel, size, table)  # type: ignore[call-arg]
 
         total += value[0]
         for k in range(SLOTS):
@@ -96,7 +96,15 @@ def _run(loop: RowLoop, beta: np.ndarray, gradient: np.ndarray) -> float:
 _INDICES, _VALUES = np.zeros(1, np.int64), np.zeros(1)
 LOOP = numba.typeof(
     RowLoop(
-        0, 0, *[_INDICES] * 3, (NO_COLUMNS,) * SLOTS, (_VALUES,) * SLOTS, np.ones((2, 2)), (0, 0)
+        0,
+        0,
+        _INDICES,
+        _INDICES,
+        _INDICES,
+        (NO_COLUMNS,) * SLOTS,
+        (_VALUES,) * SLOTS,
+        np.ones((2, 2)),
+        (0, 0),
     )
 )
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+from typing import cast
 
 import pyro
 from pyro import poutine
-from torch import Tensor
+from torch import BoolTensor, Tensor
 
 from pyrocount.models.outcome import outcome
 from pyrocount.models.parameters import Prior
@@ -36,6 +37,6 @@ def _unplated(value: Tensor, event_dim: int) -> Tensor:
 def _weighted(weights: Tensor | None) -> contextlib.ExitStack:
     stack = contextlib.ExitStack()
     if weights is not None:  # Pyro's scale must be positive
-        stack.enter_context(poutine.mask(mask=weights > 0))
+        stack.enter_context(poutine.mask(mask=cast(BoolTensor, weights > 0)))
         stack.enter_context(poutine.scale(scale=weights.masked_fill(weights == 0, 1.0)))
     return stack

@@ -27,7 +27,9 @@ class TorchLikelihood(Likelihood):
         self.device, self.parts, slots = device, [self.whole], self.whole.slots
         self._data = [self._tensor(column) for column in self.whole.data]
         self._offsets = [self._tensor(slot.offset) for slot in slots]
-        self._matrices = [s.matrix and s.matrix.to_torch(torch.float64, device) for s in slots]
+        self._matrices = [
+            None if s.matrix is None else s.matrix.to_torch(torch.float64, device) for s in slots
+        ]
 
     def _tensor(self, array: np.ndarray | None) -> Any:
         return None if array is None else torch.as_tensor(array, device=self.device)
