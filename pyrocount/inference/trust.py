@@ -15,13 +15,11 @@ import xarray as xr
 from scipy import fft
 from scipy.special import ndtri
 
+from pyrocount.exceptions import ConvergenceWarning
+
 RHAT_LIMIT = 1.01
 ESS_PER_CHAIN = 100
 _BLOCK = 256
-
-
-class ConvergenceWarning(UserWarning):
-    """The draws may not represent the posterior."""
 
 
 def warn(problems: Iterable[str]) -> None:

@@ -58,14 +58,17 @@ class Names(NamedTuple):
     def term(self) -> str:
         return f"{self.prefix}term"
 
+    def _stem(self, group: str) -> str:
+        return self.prefix + group.replace("/", "_")  # in netCDF and xarray, "/" separates groups
+
     def sd(self, group: str) -> str:
-        return f"{self.prefix}{group}_sd"
+        return f"{self._stem(group)}_sd"
 
     def effect(self, group: str) -> str:
-        return f"{self.prefix}{group}_effect"
+        return f"{self._stem(group)}_effect"
 
     def level(self, group: str) -> str:
-        return f"{self.prefix}{group}_level"
+        return f"{self._stem(group)}_level"
 
 
 @dataclass(frozen=True)
