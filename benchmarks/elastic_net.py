@@ -115,14 +115,14 @@ def compare(name):
     path = fit()
     extra = tracemalloc.get_traced_memory()[1] - path.coefs.nbytes
     tracemalloc.stop()
-    size = X.data.nbytes + X.indices.nbytes if sp.issparse(X) else array.nbytes
+    size = sum(a.nbytes for a in ((X.data, X.indices, X.indptr) if sp.issparse(X) else (array,)))
     shared = array, y, offset, l1_ratio, lambdas
     excess = objectives(*shared, path.intercepts, path.coefs)
     excess = excess / objectives(*shared, theirs[:, 0], theirs[:, 1:]) - 1
     fastest = min(glmnet, glum) if isinstance(glum, float) else glmnet
     shape = f"{array.shape[0]:,} × {array.shape[1]:,}"
     times = ours, glmnet, glum or "not run", ratio(fastest, ours, 2)
-    row(name, shape, len(lambdas), *times, f"{excess.max():.0e}", f"{extra / size:.1f}×")
+    row(name, shape, len(lambdas), *times, f"{excess.max():.0e}", f"{extra / size:.2f}×")
 
 
 if __name__ == "__main__":

@@ -242,7 +242,7 @@ def descend(X: Columns, C: Coordinates, S: Step, x: np.ndarray, tol: float, hast
         C.moved[i] = 0.0
     few = Step(C.unsettled[:size], S.anchor, S.grad, S.lasso, S.ridge)
     _sweep(X, C, few, x, tol / 10)
-    if hasty and worst < 8 * tol:
+    if hasty and worst < 5 * tol:
         S = few
     target = max(tol if hasty else tol / 3, 3e-3 * worst)  # the model is no better than this
     previous, passes = 0.0, 0

@@ -22,7 +22,7 @@ from pyrocount.penalized.problem import Problem, Settings
 
 MAX_RESULT_VALUES = 2**30
 _SMALL_VALUES = 200_000
-_SMALL_TOL, _LARGE_TOL = 1e-10, 1e-6
+_SMALL_TOL, _LARGE_TOL = 1e-10, 4e-6
 
 
 class Sample(NamedTuple):

@@ -29,6 +29,8 @@ LOSS, KNOWN, DEBT, STEPS, SWEEPS = range(5)
 steps since it was computed; and the steps and sweeps taken for this λ."""
 
 _RIDGE_DRIFT = 0.3  # like the Hessian, the ridge term in its factor may be somewhat out of date
+# Sweeps leave a few of thousands of columns well behind the rest, so steps aim this far below tol.
+_MARGIN = 4.0
 
 
 class State(NamedTuple):
@@ -146,8 +148,9 @@ def solve(
     """
     members, notes, step, guessing = guess.members, S.notes, guess, True
     here = Step(members, S.coef, S.grad, S.lasso, S.ridge)
-    violation, goal, finest = worst_violation(here), tol, min(tol, max(1e-4 * tol, 1e-12))
-    while violation > (finest if guessing else goal) and notes[STEPS] < max_steps:
+    aim, leeway = tol / _MARGIN, 1.0 if use_gram else _MARGIN
+    violation, goal, finest = worst_violation(here), aim, min(aim, max(1e-4 * aim, 1e-12))
+    while violation > (finest if guessing else goal * leeway) and notes[STEPS] < max_steps:
         fresh = notes[KNOWN] == 0 or notes[DEBT] >= price
         if fresh:
             notes[KNOWN] = notes[DEBT] = 0
@@ -173,10 +176,12 @@ def solve(
         if violation <= tol and violation > 0.7 * previous and not guessing:
             break  # rounding error is all that is left
         # Where the loss is flat, a small gradient is not yet a small error in the coefficients.
-        goal = min(tol, max(finest, 10 * tol * previous / (length + 1e-300)))
+        goal = min(aim, max(finest, 10 * aim * previous / (length + 1e-300)))
         if tries != 1:
             notes[DEBT] = price
         elif violation > goal and not guessing:
             notes[DEBT] += 1 if violation < 0.3 * previous else 3
+        elif not use_gram:
+            notes[DEBT] += price / 5  # new weights cost less than a sweep
         step, guessing = here, False
     return violation <= tol

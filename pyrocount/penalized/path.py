@@ -203,7 +203,7 @@ def elastic_net(
         concentration: NB2's.
         reference: base levels of a frame's categorical columns, such as ``{"area": "C"}``.
         tol: the KKT violation allowed, for standardised columns and relative to the loss's
-            curvature. By default 1e-10, or 1e-6 if X stores more than 200,000 values.
+            curvature. By default 1e-10, or 4e-6 if X stores more than 200,000 values.
         max_iter: the most Newton steps for one λ.
 
     Example:

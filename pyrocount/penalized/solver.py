@@ -104,7 +104,7 @@ class Solver:
             while self.lam * stride > max(lam, 1e-6 * self.lambda_max):
                 if len(self.members) == self.n_usable:
                     break
-                self._solve(self.lam * stride, max(self.settings.tol, 1e-5))
+                self._solve(self.lam * stride, max(self.settings.tol, 4e-5))
         return self._solve(lam, self.settings.tol)
 
     def _solve(self, lam: float, tol: float) -> bool:
