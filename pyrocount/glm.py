@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import warnings
@@ -14,8 +15,9 @@ from torch import Tensor
 from pyrocount.design import Frame, is_frame
 from pyrocount.inference import trust
 from pyrocount.inference.draws import check_whole
-from pyrocount.models import fitting
+from pyrocount.models import fitting, sharded
 from pyrocount.models.priors import choose_prior
+from pyrocount.models.shards import Shards
 from pyrocount.models.spec import learn_spec
 from pyrocount.models.statistics import summarise
 from pyrocount.models.template import glm_model
@@ -39,6 +41,8 @@ class GLM:
         reference: Base levels, such as ``{"area": "C"}``.
         priors: Pyro distributions in the user's units, by the name of a posterior variable.
             ``"coef"`` also takes an ``ElasticNetPrior`` or a ``HorseshoePrior``.
+        process_group: A ``torch.distributed`` group, each of whose ranks passes its own rows and
+            otherwise the same arguments. ``fit`` then gives every rank the posterior of all rows.
 
     Example:
         >>> data = {"claims": [0, 2, 1, 5], "area": list("AABB"), "years": [0.5, 1, 1, 2]}
@@ -68,17 +72,19 @@ class GLM:
         power: float | None = None,
         reference: Mapping[str, Any] | None = None,
         priors: Mapping[str, Any] | None = None,
+        process_group: Any = None,
     ) -> None:
-        if not isinstance(formula, str):
-            raise TypeError(
-                f'formula must be text such as "y ~ x", not {type(formula).__name__}. '
-                "For arrays use GLM.from_arrays(X, y)."
-            )
         inputs = {"offset": offset, "exposure": exposure, "weights": weights}
         parameters = dict(
             dispersion=dispersion, concentration=concentration, gate=gate, power=power
         )
-        self._build(formula, data, None, family, parameters, inputs, reference, priors)
+        with self._building(process_group):
+            if not isinstance(formula, str):
+                raise TypeError(
+                    f'formula must be text such as "y ~ x", not {type(formula).__name__}. '
+                    "For arrays use GLM.from_arrays(X, y)."
+                )
+            self._build(formula, data, None, family, parameters, inputs, reference, priors)
 
     @classmethod
     def from_arrays(
@@ -96,21 +102,30 @@ class GLM:
         power: float | None = None,
         reference: Mapping[str, Any] | None = None,
         priors: Mapping[str, Any] | None = None,
+        process_group: Any = None,
     ) -> Self:
         """The model of ``y`` on an intercept and the columns of ``X``.
 
         ``X`` is a NumPy, torch or SciPy sparse array, whose columns are called x0, x1, …; or a
         frame, whose columns keep their names and can be used in the parameters' formulas.
         """
-        if y is None or isinstance(y, str) or np.isscalar(y):
-            raise TypeError(f"y must be an array with one outcome per row, not {y!r}.")
         model = cls.__new__(cls)
         inputs = {"offset": offset, "exposure": exposure, "weights": weights}
         parameters = dict(
             dispersion=dispersion, concentration=concentration, gate=gate, power=power
         )
-        model._build(None, X, y, family, parameters, inputs, reference, priors)
+        with model._building(process_group):
+            if y is None or isinstance(y, str) or np.isscalar(y):
+                raise TypeError(f"y must be an array with one outcome per row, not {y!r}.")
+            model._build(None, X, y, family, parameters, inputs, reference, priors)
         return model
+
+    def _building(self, group: Any) -> contextlib.AbstractContextManager:
+        self._shards = None if group is None else Shards(group)
+        return self._together("GLM()")
+
+    def _together(self, call: str) -> contextlib.AbstractContextManager:
+        return contextlib.nullcontext() if self._shards is None else self._shards.together(call)
 
     def _build(
         self,
@@ -123,9 +138,14 @@ class GLM:
         reference: Mapping[str, Any] | None,
         priors: Mapping[str, Any] | None,
     ) -> None:
-        self.spec, self.rows = learn_spec(formula, data, y, family, parameters, inputs, reference)
-        self.statistics = summarise(self.spec, self.rows)
-        self.prior = choose_prior(self.spec, self.statistics, priors)
+        arguments = formula, data, y, family, parameters, inputs, reference
+        if self._shards is None:
+            self.spec, self.rows = learn_spec(*arguments)
+            self.statistics = summarise(self.spec, self.rows)
+            self.prior = choose_prior(self.spec, self.statistics, priors)
+        else:
+            learned = sharded.learn(*arguments, priors, self._shards)
+            self.spec, self.rows, self.statistics, self.prior = learned
         self._data = Frame(data).select(self.spec.columns) if is_frame(data) else None
         notes = [note for columns in self.statistics.columns.values() for note in columns.notes]
         if "power" in self.spec.constants and self.statistics.like_counts:
@@ -167,6 +187,11 @@ class GLM:
             raise ValueError(
                 "offset, exposure, weights and group_effects are for new rows: pass data too."
             )
+        elif self._shards is not None:
+            raise ValueError(
+                "As a Pyro model, a sharded GLM would see only this rank's rows. Use fit() for "
+                "the posterior of all the rows, or pass data to sample new outcomes."
+            )
         else:
             rows = self.rows if observe else dataclasses.replace(self.rows, y=None)
         return glm_model(self.spec, self.prior, rows, batch_size)
@@ -196,17 +221,24 @@ class GLM:
             batch_size: SVI: the rows in each step; by default all.
             device: SVI and Laplace: where torch evaluates the rows, such as ``"cuda"``.
         """
-        settings = fitting.Settings(
-            method, chains, draws, warmup, target_accept, batch_size, device, seed, progress
-        )
-        idata, problems = fitting.fit(self.spec, self.rows, self.prior, self.statistics, settings)
+        model, shards = (self.spec, self.rows, self.prior, self.statistics), self._shards
+        with self._together("fit()"):
+            settings = fitting.Settings(
+                method, chains, draws, warmup, target_accept, batch_size, device, seed, progress
+            )
+            if shards is None:
+                idata, problems = fitting.fit(*model, settings)
+            else:
+                idata, problems = sharded.fit(*model, settings, shards)
         trust.warn(problems)
-        return Fit(self.spec, self.rows, idata, data=self._data, problems=problems)
+        return Fit(self.spec, self.rows, idata, self._data, problems, is_shard=shards is not None)
 
     def __repr__(self) -> str:
         spec, mean = self.spec, self.spec.predictors["mean"]
         facts: dict[str, Any] = {"family": f"{spec.family.name}, log link"}
         facts["rows"] = f"{len(self.rows):,}"
+        if self._shards is not None:
+            facts["rows"] += f" on rank {self._shards.rank} of {self._shards.size}"
         facts |= {role: column or "an array" for role, column in spec.inputs.items()}
         facts |= {name: f"fixed at {value:g}" for name, value in spec.fixed.items()}
         facts |= {name: d.formula for name, d in spec.predictors.items() if d is not mean}

@@ -24,7 +24,7 @@ from pyrocount.models.posterior import Posterior
 from pyrocount.models.rows import Rows
 from pyrocount.models.spec import ModelSpec
 from pyrocount.models.statistics import Statistics
-from pyrocount.models.torch_likelihood import TorchLikelihood
+from pyrocount.models.torch_likelihood import TorchLikelihood, minibatch
 
 METHODS = ("nuts", "svi", "laplace")
 
@@ -85,12 +85,18 @@ class Settings:
                 )
 
 
+def build_likelihood(
+    spec: ModelSpec, rows: Rows, statistics: Statistics, device: Any = None
+) -> Likelihood:
+    centers = {name: columns.center for name, columns in statistics.columns.items()}
+    likelihood = Likelihood(spec, rows, centers)
+    return likelihood if device is None else TorchLikelihood(likelihood, device)
+
+
 def build_posterior(
     spec: ModelSpec, rows: Rows, prior: Prior, statistics: Statistics, device: Any = None
 ) -> Posterior:
-    centers = {name: columns.center for name, columns in statistics.columns.items()}
-    likelihood = Likelihood(spec, rows, centers)
-    return Posterior(prior, likelihood if device is None else TorchLikelihood(likelihood, device))
+    return Posterior(prior, build_likelihood(spec, rows, statistics, device))
 
 
 def fit(
@@ -98,6 +104,16 @@ def fit(
 ) -> tuple[InferenceData, list[str]]:
     """ArviZ's object, and the reasons not to trust it."""
     posterior = build_posterior(spec, rows, prior, statistics, settings.device)
+    groups, problems = draw(spec, posterior, statistics, settings)
+    assert rows.y is not None
+    groups["observed_data"] = dataset({"y": rows.y}, {"y": ["obs"]}, sampled=False)
+    return from_datasets(groups), problems
+
+
+def draw(
+    spec: ModelSpec, posterior: Posterior, statistics: Statistics, settings: Settings
+) -> tuple[dict[str, xr.Dataset], list[str]]:
+    """ArviZ's groups that hold no rows, and the reasons not to trust them."""
     if (count := settings.chains * settings.draws * posterior.size) > MOST_NUMBERS:
         raise ValueError(
             f"{settings.chains} × {settings.draws:,} draws of {posterior.size:,} parameters need "
@@ -115,19 +131,14 @@ def fit(
         run = _nuts if settings.method == "nuts" else _approximate
         result = run(laplace, laplace.fit(), settings)
 
-    result.info["priors"] = "\n".join(prior.describe(spec.coords, spec.dims))
+    result.info["priors"] = "\n".join(posterior.prior.describe(spec.coords, spec.dims))
     variables = posterior.variables(result.x)
     attrs = {"method": settings.method, "seed": settings.seed, **result.info}
     draws = dataset(
         {name: variables[name] for name in spec.dims}, spec.dims, spec.coords, attrs=attrs
     )
-    assert rows.y is not None
-    groups = {
-        "posterior": draws,
-        "sample_stats": dataset(result.stats),
-        "observed_data": dataset({"y": rows.y}, {"y": ["obs"]}, sampled=False),
-    }
-    return from_datasets(groups), _problems(result, draws, statistics)
+    groups = {"posterior": draws, "sample_stats": dataset(result.stats)}
+    return groups, _problems(result, draws, statistics)
 
 
 def _nuts(laplace: Laplace, gaussian: Gaussian, settings: Settings) -> Draws:
@@ -152,12 +163,9 @@ def _approximate(laplace: Laplace, gaussian: Gaussian, settings: Settings) -> Dr
     exact = noisy = posterior.density()
     if settings.method == "svi":
         if settings.batch_size is not None and settings.batch_size < likelihood.n_rows:
-            batches = likelihood
-            if not isinstance(batches, TorchLikelihood):
-                batches = TorchLikelihood(likelihood, torch.device("cpu"))
             anchor = posterior.forward(gaussian.mean)[2]
             noisy = posterior.density(
-                batches.minibatch(settings.batch_size, anchor, likelihood.density, settings.seed)
+                minibatch(likelihood, settings.batch_size, anchor, settings.seed)
             )
         guide = svi(gaussian.whiten(noisy), seed=settings.seed, progress=settings.progress)
     result = importance_sample(

@@ -20,6 +20,7 @@ from pyrocount.design import (
     read_numbers,
     require,
 )
+from pyrocount.design.transforms import Gather
 from pyrocount.families import FAMILIES, Family, get_family
 from pyrocount.models.rows import Rows
 
@@ -224,6 +225,11 @@ class ModelSpec:
         return Rows(designs, exposure, weights, outcome, None if frame is None else frame.index)
 
 
+def alone(value: Any) -> list[Any]:
+    """The ``gather`` of a process that holds all the rows."""
+    return [value]
+
+
 def learn_spec(
     formula: str | None,
     data: Any,
@@ -232,6 +238,7 @@ def learn_spec(
     parameters: Mapping[str, Any],
     given: dict[str, Any],
     reference: Mapping[str, Any] | None,
+    gather: Gather = alone,
 ) -> tuple[ModelSpec, Rows]:
     """Check a model's arguments and its training data.
 
@@ -239,6 +246,7 @@ def learn_spec(
         formula: Or None for every column of ``data``, with the outcome in ``y``.
         parameters: For dispersion, concentration, gate and power: None, a number or a formula.
         given: Offset, exposure and weights: None, a column name or an array.
+        gather: See :func:`.build_design`.
     """
     family = get_family(family_name)
     formulas, fixed = {}, {}
@@ -256,11 +264,11 @@ def learn_spec(
         else:
             fixed[name] = _fixed(name, value)
 
-    designs = {"mean": build_design(formula, data, reference=reference)}
+    designs = {"mean": build_design(formula, data, reference=reference, gather=gather)}
     for name, text in formulas.items():
         if not is_frame(data):
             raise ValueError(f"{name}={text!r} needs named columns. Pass a frame in place of X.")
-        designs[name] = build_design(text, data, reference=reference, one_sided=True)
+        designs[name] = build_design(text, data, reference=reference, one_sided=True, gather=gather)
     predictors = {name: design.spec for name, design in designs.items()}
     check_reference(reference, predictors.values())
     inputs = {r: s if isinstance(s, str) else None for r, s in given.items() if s is not None}
@@ -271,17 +279,18 @@ def learn_spec(
                 f"The outcome {spec.outcome!r} is also a predictor of the {name}. Remove it there."
             )
     rows = spec._check(designs, data, given, y if formula is None else spec.outcome)
-    _refuse_double_use(rows, given)
+    _refuse_double_use(rows, given, gather)
     if not rows.informative().any():
         raise ValueError("Every row has exposure or weight 0, so there is nothing to fit.")
     return spec, rows
 
 
-def _refuse_double_use(rows: Rows, given: dict[str, Any]) -> None:
+def _refuse_double_use(rows: Rows, given: dict[str, Any], gather: Gather) -> None:
     if rows.exposure is None or rows.weights is None:
         return
     named = isinstance(given["exposure"], str) and isinstance(given["weights"], str)
-    equal = np.array_equal(rows.exposure, rows.weights) and not np.isin(rows.weights, (0, 1)).all()
+    equal = all(gather(np.array_equal(rows.exposure, rows.weights)))
+    equal = equal and not all(gather(np.isin(rows.weights, (0, 1)).all()))
     if equal or (named and given["exposure"] == given["weights"]):
         column = f" ({given['exposure']!r})" if isinstance(given["exposure"], str) else ""
         raise ValueError(

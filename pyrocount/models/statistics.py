@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
@@ -11,8 +12,9 @@ from scipy.special import logsumexp
 
 from pyrocount.design import Design, DesignMatrix, DesignSpec
 from pyrocount.design.checks import listing
+from pyrocount.design.transforms import Gather
 from pyrocount.models.rows import Rows
-from pyrocount.models.spec import ModelSpec
+from pyrocount.models.spec import ModelSpec, alone
 
 LARGE_TERM = 100
 """A factor with more columns than this is left uncentred, which keeps its Hessian diagonal."""
@@ -63,37 +65,57 @@ class Statistics:
     columns: dict[str, Columns]
 
 
-def summarise(spec: ModelSpec, rows: Rows) -> Statistics:
+def summarise(spec: ModelSpec, rows: Rows, gather: Gather = alone) -> Statistics:
+    """With a ``gather``, as in :func:`.build_design`, of all the shards' rows."""
     live = rows.informative()
     rows = rows if live.all() else rows.take(np.flatnonzero(live))
     assert rows.y is not None
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
     volume = weights if rows.exposure is None else weights * rows.exposure
     repeats = weights if spec.family.is_count else np.ones(len(rows))
-    total, offset = weights @ rows.y, rows.designs["mean"].offset
+    sums = [weights @ rows.y, volume.sum(), len(rows), (rows.y != np.rint(rows.y)).sum()]
+    sums += [repeats @ (rows.y > 0), repeats @ (rows.y > _SMALL_COUNT)]
+    total, total_volume, n_rows, fractions, positives, large = _total(gather, np.array(sums))
     if total == 0 and not spec.family.is_count:
         raise ValueError(
             "The outcome is 0 in every row, which tells a Tweedie model nothing of its scale. "
             'For counts use family="poisson".'
         )
     log_total = np.log(total or 0.5)
-    log_level = log_total - np.log(volume.sum())
-    positives, all_integer = float(repeats @ (rows.y > 0)), bool((rows.y == np.rint(rows.y)).all())
+    log_level = log_rate = log_total - np.log(total_volume)
+    if (offset := rows.designs["mean"].offset) is not None:
+        log_rate = log_total - np.logaddexp.reduce(gather(logsumexp(offset, b=volume)))
     return Statistics(
-        log_rate=float(log_level if offset is None else log_total - logsumexp(offset, b=volume)),
+        log_rate=float(log_rate),
         log_level=float(log_level),
-        log_volume=float(np.log(volume.mean())),
-        positives=positives,
-        all_integer=all_integer,
-        like_counts=all_integer and bool(2 * repeats @ (rows.y > _SMALL_COUNT) <= positives),
-        columns={name: _columns(design, repeats) for name, design in rows.designs.items()},
+        log_volume=float(np.log(total_volume / n_rows)),
+        positives=float(positives),
+        all_integer=not fractions,
+        like_counts=not fractions and bool(2 * large <= positives),
+        columns={name: _columns(design, repeats, gather) for name, design in rows.designs.items()},
     )
 
 
-def _columns(design: Design, repeats: np.ndarray) -> Columns:
+def _total(gather: Gather, value: Any) -> Any:
+    first, *others = gather(value)
+    return sum(others, first)
+
+
+def _moments(
+    matrix: DesignMatrix, repeats: np.ndarray, gather: Gather
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and variance. Measured from one shard's mean, a constant stays exact."""
+    parts = gather((repeats.sum(), *matrix.moments(repeats)))
+    total, origin = sum(weight for weight, _, _ in parts), parts[0][1]
+    mean = origin + sum(weight / total * (own - origin) for weight, own, _ in parts)
+    return mean, sum(weight / total * (spread + (own - mean) ** 2) for weight, own, spread in parts)
+
+
+def _columns(design: Design, repeats: np.ndarray, gather: Gather) -> Columns:
     spec, matrix = design.spec, design.matrix
-    mean, variance = matrix.moments(repeats)
-    low, high = _ranges(matrix)
+    mean, variance = _moments(matrix, repeats, gather)
+    lows, highs = zip(*gather(_ranges(matrix)), strict=True)
+    low, high = np.min(lows, 0), np.max(highs, 0)
     # Only a column with two values reaches the Bhatia-Davis bound on its variance.
     two_values = np.isclose(variance, (high - mean) * (mean - low), rtol=1e-9, atol=0)
     scale = np.where(two_values, high - low, np.sqrt(variance))
@@ -117,9 +139,9 @@ def _columns(design: Design, repeats: np.ndarray) -> Columns:
         labels = listing((spec.labels[j] for j in unused), len(unused), shown=10)
         notes.append(f"These columns are constant, so only the prior speaks for them: {labels}.")
         small[unused] = False
-    if 1 < small.sum() < len(repeats):
+    if 1 < small.sum() < _total(gather, len(repeats)):
         chosen = np.flatnonzero(small)
-        correlation = _correlation(matrix, repeats, chosen, center)
+        correlation = _correlation(matrix, repeats, chosen, center, gather)
         notes += _collinear(correlation, [spec.labels[j] for j in chosen])
         inflation[chosen] = _inflation(spec, correlation, chosen)
     return Columns(center, scale, inflation, absorbs, notes)
@@ -136,7 +158,11 @@ def _ranges(matrix: DesignMatrix) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _correlation(
-    matrix: DesignMatrix, repeats: np.ndarray, chosen: np.ndarray, center: np.ndarray
+    matrix: DesignMatrix,
+    repeats: np.ndarray,
+    chosen: np.ndarray,
+    center: np.ndarray,
+    gather: Gather,
 ) -> np.ndarray:
     """The cosines between the chosen columns, each less its centre."""
     matrix, shift = matrix.centered(center)
@@ -146,7 +172,7 @@ def _correlation(
         part = matrix.to_scipy()[:, chosen]
         gram = (part.T @ part.multiply(repeats[:, None])).toarray()
     rest = (center - shift)[chosen]
-    gram -= repeats.sum() * np.outer(rest, rest)
+    gram = _total(gather, gram) - _total(gather, repeats.sum()) * np.outer(rest, rest)
     length = np.sqrt(np.maximum(gram.diagonal(), np.finfo(float).tiny))
     return gram / length / length[:, None]
 

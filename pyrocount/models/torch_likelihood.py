@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, singledispatch
 from typing import Any
 
 import numpy as np
@@ -101,3 +101,12 @@ class TorchLikelihood(Likelihood):
                     for b, second in zip(part.learned[at:], row, strict=True):
                         seconds.setdefault((a, b), []).append(second.cpu().numpy())
         return {key: np.concatenate(chunks) for key, chunks in seconds.items()}
+
+
+@singledispatch
+def minibatch(likelihood: Likelihood, batch_size: int, anchor: np.ndarray, seed: int) -> Density:
+    """:meth:`TorchLikelihood.minibatch` for any likelihood."""
+    batches = likelihood
+    if not isinstance(batches, TorchLikelihood):
+        batches = TorchLikelihood(likelihood, torch.device("cpu"))
+    return batches.minibatch(batch_size, anchor, likelihood.density, seed)

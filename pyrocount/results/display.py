@@ -26,6 +26,9 @@ class Display:
         self.heading = f"Fit: {mean.formula or f'y ~ {mean.n_columns:,} columns'}"
         self.facts = {"family": f"{spec.family.name}, log link"}
         self.facts["rows"] = "not kept" if rows is None else f"{rows:,}"
+        if "shards" in attrs:
+            here = "" if rows is None else f"; {rows:,} of them here"
+            self.facts["rows"] = f"{attrs['rows']:,} in {attrs['shards']} shards{here}"
         self.facts |= {role: column or "an array" for role, column in spec.inputs.items()}
         self.facts |= {name: f"fixed at {value:g}" for name, value in spec.fixed.items()}
         self.facts |= {name: str(d.formula) for name, d in spec.predictors.items() if d is not mean}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
 import arviz
 import numpy as np
@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from pyrocount.design import is_frame
-from pyrocount.inference.inference_data import InferenceData, from_datasets, to_datasets
+from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets, to_datasets
 from pyrocount.models import ModelSpec, Rows
 from pyrocount.results import checks, effects, loo, plots, predictions, storage, tables
 from pyrocount.results.display import Display
@@ -52,6 +52,9 @@ class Fit:
     Attributes:
         idata: The installed ArviZ's object, with posterior, sample_stats and observed_data.
         problems: Why the draws may not be trusted, each with what to try.
+
+    A fit over several processes has no training data, since no process holds it all. Pass ``data``,
+    or see :meth:`local`.
     """
 
     def __init__(
@@ -61,9 +64,12 @@ class Fit:
         idata: InferenceData,
         data: pd.DataFrame | None = None,
         problems: Sequence[str] = (),
+        *,
+        is_shard: bool = False,
     ) -> None:
         self.spec, self.idata, self.problems = spec, idata, list(problems)
-        self._training = None if rows is None else Training(spec, rows, data)
+        training = None if rows is None else Training(spec, rows, data)
+        self._training, self._shard = (None, training) if is_shard else (training, None)
         self._groups = to_datasets(idata)
         self._posterior = self._groups["posterior"]
         self._pooled: Samples | None = None
@@ -73,6 +79,16 @@ class Fit:
 
     def _repr_html_(self) -> str:
         return self._display().html()
+
+    def local(self) -> Fit:
+        """For a fit over several processes: the same posterior, with this process's rows as the
+        training data. Any other fit is returned as it is."""
+        if self._shard is None:
+            return self
+        rows = self._shard.rows
+        observed = dataset({"y": cast(np.ndarray, rows.y)}, {"y": ["obs"]}, sampled=False)
+        idata = from_datasets(self._groups | {"observed_data": observed})
+        return Fit(self.spec, rows, idata, self._shard.frame, self.problems)
 
     def summary(self, exponentiate: bool = False, *, prob: float = 0.9) -> pd.DataFrame:
         """One row per parameter: mean, sd, the interval from lower to upper, ess_bulk and r_hat.
@@ -223,7 +239,8 @@ class Fit:
         """Write one netCDF file. If that fails, any file already there stays whole.
 
         Args:
-            data: Keep the training columns that the model uses. Without them the file has no rows.
+            data: Keep the training columns that the model uses. Without them the file has no rows,
+                nor has that of a fit over several processes.
         """
         if not isinstance(data, bool | np.bool_):
             raise TypeError(f"data must be True or False, not a {type(data).__name__}.")
@@ -240,8 +257,17 @@ class Fit:
         return min(default, len(self._samples)) if num_draws is None else num_draws
 
     def _kept(self, advice: str) -> Training:
+        if self._shard is not None:
+            raise ValueError(
+                f"This fit's rows are spread over {self._posterior.attrs['shards']} processes, and "
+                "no call on a fit reaches the others. Pass data where the call takes it, or use "
+                "fit.local() for an answer about this process's rows alone."
+            )
         if self._training is None:
-            raise ValueError(f"This fit was saved with data=False, so it has no rows. {advice}")
+            how = (
+                "from several processes" if "shards" in self._posterior.attrs else "with data=False"
+            )
+            raise ValueError(f"This fit was saved {how}, so it has no rows. {advice}")
         return self._training
 
     def _frame(self, data: Any) -> Any:

@@ -1,0 +1,123 @@
+"""A GLM whose rows are spread over processes: its log likelihood is the sum of theirs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from pyrocount.design import is_frame
+from pyrocount.inference.density import Density
+from pyrocount.inference.inference_data import InferenceData, from_datasets
+from pyrocount.models import fitting
+from pyrocount.models.likelihood import Likelihood
+from pyrocount.models.parameters import Prior
+from pyrocount.models.posterior import Posterior
+from pyrocount.models.priors import choose_prior
+from pyrocount.models.rows import Rows
+from pyrocount.models.shards import Shards, compare
+from pyrocount.models.spec import ModelSpec, learn_spec
+from pyrocount.models.statistics import Statistics, summarise
+from pyrocount.models.torch_likelihood import minibatch
+
+_OWN_SETTINGS = ("device", "progress")
+
+
+class Shard:
+    """What rank 0 may ask of one rank's rows."""
+
+    def __init__(self, likelihood: Likelihood, rank: int) -> None:
+        self.likelihood, self.rank, self.hessian = likelihood, rank, likelihood.hessian
+
+    def density(self, beta: np.ndarray) -> tuple[float, np.ndarray]:
+        return self.likelihood.density(beta)
+
+    def start_batches(self, share: float, anchor: np.ndarray, seed: int) -> None:
+        """Each rank draws its share of a batch, from a random stream of its own."""
+        size = max(round(share * self.likelihood.n_rows), 1)
+        own = np.random.SeedSequence([seed, self.rank]).generate_state(1)[0]
+        self.batch = minibatch(self.likelihood, size, anchor, int(own))
+
+
+class ShardedLikelihood(Likelihood):
+    """The likelihood of all the rows. Every rank makes one, and only rank 0 evaluates it."""
+
+    def __init__(self, likelihood: Likelihood, shards: Shards) -> None:
+        for name in ("shifts", "starts", "size", "fixed"):
+            setattr(self, name, getattr(likelihood, name))
+        self.shards, self.n_rows = shards, sum(shards.gather(likelihood.n_rows))
+
+    def summed(self, method: str) -> Density:
+        def evaluate(beta: np.ndarray) -> tuple[float, np.ndarray]:
+            values, gradients = zip(*self.shards.ask(method, beta), strict=True)
+            return sum(values), sum(gradients[1:], gradients[0])
+
+        return Density.from_python(evaluate, self.size)
+
+    @cached_property
+    def density(self) -> Density:
+        return self.summed("density")
+
+    def hessian(self, beta: np.ndarray, loose: np.ndarray) -> sparse.csr_array:
+        first, *others = self.shards.ask("hessian", beta, loose)
+        return sum(others, first)
+
+
+@minibatch.register
+def _(likelihood: ShardedLikelihood, batch_size: int, anchor: np.ndarray, seed: int) -> Density:
+    likelihood.shards.ask("start_batches", batch_size / likelihood.n_rows, anchor, seed)
+    return likelihood.summed("batch")
+
+
+def learn(
+    formula: str | None,
+    data: Any,
+    y: Any,
+    family: str,
+    parameters: dict[str, Any],
+    inputs: dict[str, Any],
+    reference: Mapping[str, Any] | None,
+    priors: Mapping[str, Any] | None,
+    shards: Shards,
+) -> tuple[ModelSpec, Rows, Statistics, Prior]:
+    """This rank's rows, with the spec, statistics and priors that all the rows give."""
+    # First what decides the rounds to come, then what they have made of the other arguments.
+    steps = {name: x if isinstance(x, str | None) else "a number" for name, x in parameters.items()}
+    steps |= {role: x if isinstance(x, str | None) else "an array" for role, x in inputs.items()}
+    shards.agree(
+        {"formula": formula, "family": family, "data being a frame": is_frame(data)} | steps
+    )
+    spec, rows = learn_spec(formula, data, y, family, parameters, inputs, reference, shards.gather)
+    bases = {name: f.base for d in spec.predictors.values() for name, f in d.factors.items()}
+    is_sparse = rows.designs["mean"].matrix.sparse is not None
+    shards.agree({"reference": bases, "X being sparse": is_sparse} | spec.fixed)
+    statistics = summarise(spec, rows, shards.gather)
+    prior = choose_prior(spec, statistics, priors)
+    for texts in itertools.zip_longest(*shards.gather(prior.describe(spec.coords, spec.dims))):
+        compare([{"priors": text} for text in texts])
+    return spec, rows, statistics, prior
+
+
+def fit(
+    spec: ModelSpec,
+    rows: Rows,
+    prior: Prior,
+    statistics: Statistics,
+    settings: fitting.Settings,
+    shards: Shards,
+) -> tuple[InferenceData, list[str]]:
+    """On every rank, what :func:`.fitting.fit` gives for all the rows, less the outcomes."""
+    shared = vars(settings)
+    shards.agree({name: value for name, value in shared.items() if name not in _OWN_SETTINGS})
+    own = fitting.build_likelihood(spec, rows, statistics, settings.device)
+    whole = ShardedLikelihood(own, shards)
+    groups, problems = shards.lead(
+        lambda: fitting.draw(spec, Posterior(prior, whole), statistics, settings),
+        Shard(own, shards.rank),
+    )
+    groups["posterior"].attrs |= {"shards": shards.size, "rows": sum(shards.gather(len(rows)))}
+    return from_datasets(groups), problems
