@@ -84,6 +84,7 @@ class Family(TorchDistribution):
             return self._sample(self._extended_shape(sample_shape), wide, rng).to(dtype)
 
     def log_prob(self, value: Any) -> Tensor:
+        """The log mass or density at ``value``, with derivatives of any order."""
         value = self._argument(value)
         result = self._log_prob(value)
         if self._validate_args and looks_wrong(result):
