@@ -36,7 +36,7 @@ def look_up(prior: Distribution) -> tuple | None:
     if isinstance(prior, ElasticNet):
         return ELASTIC, 0, 1 / prior.scale, prior.l1_ratio
     kind = type(prior)  # a user's subclass may have another density
-    if kind.__module__.startswith(("torch.", "pyro.")) and kind.__name__ in _TABLE:
+    if kind.__module__.startswith(("torch.", "pyro.", "pyrocount.")) and kind.__name__ in _TABLE:
         return _TABLE[kind.__name__](prior)
     return None
 

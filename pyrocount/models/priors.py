@@ -13,6 +13,7 @@ import pyro.distributions as dist
 from torch.distributions import Distribution
 
 from pyrocount.families import POWER_BOUNDS
+from pyrocount.models.inverse_gamma import InverseGamma
 from pyrocount.models.parameters import LINKS, Effects, Parameter, Prior
 from pyrocount.models.shrinkage import ElasticNet, ElasticNetPrior, HorseshoePrior
 from pyrocount.models.sites import Site, bounds, describe, in_float64, real
@@ -119,7 +120,7 @@ class _Chooser:
         default = {
             "dispersion": (dist.LogNormal, loc, INTERCEPT_SD["dispersion"]),
             # 1/√concentration is half-normal, which is most dense at the Poisson.
-            "concentration": (dist.InverseGamma, 0.5, 0.1),
+            "concentration": (InverseGamma, 0.5, 0.1),
             "gate": (dist.Uniform, 0, 1),
             "power": (dist.Uniform, *POWER_BOUNDS),
         }
@@ -162,7 +163,7 @@ class _Chooser:
         size, unit, given = len(columns.scale), 1 / columns.scale, self.given.get(name)
         if isinstance(given, HorseshoePrior):
             tau, half = given.tau(size, self.statistics.positives), given.slab_df / 2
-            slab = _make(dist.InverseGamma, half, half * given.slab_scale**2)
+            slab = _make(InverseGamma, half, half * given.slab_scale**2)
             return Effects(
                 name,
                 Site(f"{name}_raw", _make(dist.Normal, 0, 1), size),

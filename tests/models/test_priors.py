@@ -6,6 +6,7 @@ import torch
 from scipy import integrate, stats
 
 from pyrocount import GLM, ElasticNetPrior, HorseshoePrior
+from pyrocount.models.inverse_gamma import InverseGamma
 from pyrocount.models.shrinkage import ElasticNet
 from tests.models.helpers import draws_of, model_of, portfolio
 
@@ -122,3 +123,10 @@ def test_bad_shrinkage_arguments():
         ElasticNetPrior(1.5)
     with pytest.raises(ValueError, match=r"slab_scale.*-1"):
         HorseshoePrior(slab_scale=-1)
+
+
+def test_inverse_gamma_is_scipys():
+    prior, x = InverseGamma(torch.tensor(0.5), torch.tensor(0.1)), torch.tensor([0.01, 1, 1e6])
+    expected = stats.invgamma(0.5, scale=0.1)
+    np.testing.assert_allclose(prior.log_prob(x), expected.logpdf(x), rtol=1e-5)
+    assert stats.kstest(prior.expand([4000]).sample(), expected.cdf).pvalue > 1e-3
