@@ -35,8 +35,10 @@ class Coordinates(NamedTuple):
     unsettled: np.ndarray
 
     @classmethod
-    def with_room(cls, n_rows: int, n_columns: int, n_values: int) -> Coordinates:
-        short = [np.empty(size, np.float32) for size in (n_rows, n_values, n_rows, n_rows)]
+    def with_room(cls, slope: np.ndarray, n_columns: int, n_values: int) -> Coordinates:
+        """`moved` and `probe` borrow the memory of `slope`, which is rewritten after each step."""
+        kept = np.empty(len(slope), np.float32), np.empty(n_values, np.float32)
+        short = *kept, *slope.view(np.float32).reshape(2, len(slope))
         return cls._make([*short, *np.zeros((5, n_columns)), np.zeros(n_columns, np.int64)])
 
 

@@ -18,7 +18,7 @@ from pyrocount.penalized.threads import is_forked
 
 _FEW_COLUMNS = 32  # up to here, screening costs more than it saves
 _MAX_RESCALINGS = 30
-_PATIENCE_SECONDS = 0.01
+_PATIENCE_SECONDS = 0.015
 # A longer jump in λ would bring in many columns that end at 0.
 _WIDE_STRIDE, _TALL_STRIDE = 0.9, 0.6
 _RIDGE_L1_RATIO = 1e-3  # glmnet's stand-in for 0 when it finds the largest λ
@@ -43,18 +43,16 @@ class Solver:
         if not threaded or is_forked():
             self.data = self.data.alone()
         self.state = State.with_room(len(problem.lasso))
-        self.quadratic, self.coordinates = Quadratic.with_room(0, 0), Coordinates.with_room(0, 0, 0)
+        self._free_room()
         self.usable = np.isfinite(problem.lasso)
         self.n_usable = int(self.usable.sum())
-        self.stored = np.r_[np.zeros(len(self.X.dense) + 1), np.diff(self.X.start)]
         self.max_gram = max_gram_size(self.X.dense.size + self.X.values.size)
-        self.history: deque[tuple[float, np.ndarray, np.ndarray]] = deque(maxlen=3)
+        self.history: deque[tuple[float, np.ndarray]] = deque(maxlen=3)
         self.use_gram, self.sweeps, self.lam = True, 0.0, math.inf
         self._choose(np.flatnonzero(problem.lasso == 0))
 
         self.scale = self._fit_unpenalized()
-        self.lasso = np.where(self.usable, problem.lasso / self.scale, np.inf)
-        self.ridge = np.where(self.usable, problem.ridge / self.scale, 0.0)
+        self.lasso = problem.lasso / self.scale
         self._screen(0.0)
         penalized = self.usable & (self.lasso > 0)
         pull = np.abs(self.state.grad[penalized])
@@ -110,7 +108,8 @@ class Solver:
     def _solve(self, lam: float, tol: float) -> bool:
         S, l1_ratio = self.state, self.settings.l1_ratio
         np.multiply(self.lasso, lam * l1_ratio, out=S.lasso, where=self.usable)
-        np.multiply(self.ridge, lam * (1 - l1_ratio), out=S.ridge)
+        ridge = lam * (1 - l1_ratio) / self.scale
+        np.multiply(self.problem.ridge, ridge, out=S.ridge, where=self.usable)
         anchor, anchor_grad = self._extrapolate(lam)
         if len(self.members) < self.n_usable:
             self._admit(lam, anchor_grad)
@@ -126,7 +125,7 @@ class Solver:
             self._add(violators)
             anchor, anchor_grad = S.coef, S.grad
         if lam != self.lam or not self.history:
-            self.history.append((lam, S.coef.copy(), S.grad.copy()))
+            self.history.append((lam, np.array([S.coef, S.grad])))
         self.lam = lam
         return converged
 
@@ -137,9 +136,10 @@ class Solver:
             lams = [point[0] for point in points]
             shares = [math.prod((lam - b) / (a - b) for b in lams if b != a) for a in lams]
             if len(set(lams)) == len(lams) and sum(map(abs, shares)) < 10:
-                coef = sum(share * point[1] for share, point in zip(shares, points, strict=True))
-                grad = sum(share * point[2] for share, point in zip(shares, points, strict=True))
-                return np.asarray(coef), np.asarray(grad)
+                guess = shares[0] * points[0][1]
+                for share, (_, solution) in zip(shares[1:], points[1:], strict=True):
+                    guess += share * solution
+                return guess[0], guess[1]
             del points[0]
         return self.state.coef, self.state.grad
 
@@ -153,7 +153,7 @@ class Solver:
         pull = np.abs(predicted_grad)
         likely = pull > S.lasso * (1 - margin)
         if S.notes[DEBT] >= self.price:  # the moment to drop idle columns
-            recent = np.any([point[1][self.members] != 0 for point in self.history], axis=0)
+            recent = np.any([point[1][0, self.members] != 0 for point in self.history], axis=0)
             likely[self.members] |= recent | (S.coef[self.members] != 0)
             likely[self.members] |= self.lasso[self.members] == 0
             self._choose(self.members[likely[self.members]])
@@ -179,8 +179,9 @@ class Solver:
     def _plan(self) -> None:
         """Choose between a Gram matrix and coordinate descent, by rough costs in nanoseconds."""
         size, n_rows = len(self.members), len(self.rows.y)
-        dense = n_rows * np.count_nonzero(self.members <= len(self.X.dense))
-        sparse = self.stored[self.members].sum()
+        stored = self.members[self.members > len(self.X.dense)] - len(self.X.dense)
+        dense = n_rows * (size - len(stored))
+        sparse = float((self.X.start[stored] - self.X.start[stored - 1]).sum())
         sweep = 0.3 * dense + 1.2 * sparse
         step = sweep + 4 * n_rows + 0.2 * size**2
         gram = size * (0.012 * dense + 0.3 * sparse) + 0.02 * size**3 + n_rows
@@ -189,18 +190,22 @@ class Solver:
         self.price = gram / step if use_gram else 0.5
         if use_gram != self.use_gram or (use_gram and size > len(self.quadratic.x)):
             self.use_gram, self.state.notes[KNOWN] = use_gram, 0
-            self.quadratic = Quadratic.with_room(0, 0)  # only one method holds memory at a time
-            self.coordinates = Coordinates.with_room(0, 0, 0)
+            self._free_room()
             if use_gram:
                 room = min(size * 3 // 2 + 100, self.max_gram, self.n_usable)
                 self.quadratic = Quadratic.with_room(room, n_rows)
             else:
                 self.coordinates = Coordinates.with_room(
-                    n_rows, len(self.usable), self.X.values.size
+                    self.rows.slope, len(self.usable), self.X.values.size
                 )
         if not use_gram:  # sweeps then read memory in order
             self.members = np.flatnonzero(self.state.position >= 0)
             self.state.position[self.members] = np.arange(size)
+
+    def _free_room(self) -> None:
+        """Only the method in use holds memory."""
+        self.quadratic = Quadratic.with_room(0, 0)
+        self.coordinates = Coordinates.with_room(np.empty(0), 0, 0)
 
     def _newton(self, anchor: np.ndarray, anchor_grad: np.ndarray, tol: float) -> bool:
         S, max_iter = self.state, self.settings.max_iter
