@@ -109,6 +109,22 @@ class DesignMatrix:
             self.sparse_columns,
         )
 
+    def select(self, columns: np.ndarray) -> DesignMatrix:
+        """The columns at these distinct positions, each stored as it was."""
+        moved = np.full(self.shape[1] + 1, -1)  # the last is where a block's padding looks
+        moved[columns] = np.arange(len(columns))
+        dense, sparse = moved[self.dense_columns], moved[self.sparse_columns]
+        blocks = [block._replace(columns=moved[block.columns]) for block in self.blocks]
+        has_sparse = self.sparse is not None and (sparse >= 0).any()
+        return DesignMatrix(
+            (self.shape[0], len(columns)),
+            self.dense if (dense >= 0).all() else self.dense[dense >= 0],
+            dense[dense >= 0],
+            [block for block in blocks if (block.columns >= 0).any()],
+            self.sparse[:, sparse >= 0] if has_sparse else None,  # type: ignore[index]
+            sparse[sparse >= 0],
+        )
+
     def centered(
         self, mean: np.ndarray, *, overwrite: bool = False
     ) -> tuple[DesignMatrix, np.ndarray]:

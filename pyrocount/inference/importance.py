@@ -17,6 +17,7 @@ from pyrocount.inference.inference_data import smooth_weights
 PARETO_LIMIT = 0.7
 _FEWEST_CHECKS = 100
 _FEWEST_EFFECTIVE = 200
+_CLEARLY_CLOSE = 0.9  # the efficiency at which a check that cannot correct stops early
 _TAIL_DF = 4
 _PROPOSALS_PER_DRAW = 4
 _MOST_NUMBERS = 2**25
@@ -37,7 +38,7 @@ def importance_sample(
 
     Args:
         evaluations: How often the density may be evaluated. With fewer than one for each draw,
-            the approximation is checked but not corrected.
+            the approximation is checked but not corrected. Its gradient is not used.
         shift, factor: Refine the approximation: z = shift + factor·ε in its white coordinates.
             ``factor`` is a matrix, or the vector on its diagonal.
     """
@@ -54,8 +55,13 @@ def importance_sample(
         z = shift + (z @ factor.T if factor.ndim == 2 else z * factor)
     x = approximation.push(z)
 
-    weights, pareto_k = smooth_weights(density.values(x[:checked]) - log_proposal)
-    efficiency = float(1 / (weights @ weights) / checked)
+    values, stages = np.empty(0), {checked} if checked >= wanted else {_FEWEST_CHECKS, checked}
+    for checked in sorted(stages):
+        values = np.append(values, density.values(x[len(values) : checked]))
+        weights, pareto_k = smooth_weights(values - log_proposal[:checked])
+        efficiency = float(1 / (weights @ weights) / checked)
+        if efficiency > _CLEARLY_CLOSE:
+            break
     usable = efficiency * checked >= min(_FEWEST_EFFECTIVE, checked / 4)
     # k is blind to scale: it can be large when all the weights are as good as equal.
     trusted = usable and (pareto_k <= PARETO_LIMIT or efficiency > 0.5)

@@ -160,8 +160,8 @@ def _nuts(laplace: Laplace, gaussian: Gaussian, settings: Settings) -> Draws:
 
 def _approximate(laplace: Laplace, gaussian: Gaussian, settings: Settings) -> Draws:
     posterior, likelihood, guide = laplace.posterior, laplace.posterior.likelihood, None
-    exact = noisy = posterior.density()
     if settings.method == "svi":
+        noisy = posterior.density()
         if settings.batch_size is not None and settings.batch_size < likelihood.n_rows:
             anchor = posterior.forward(gaussian.mean)[2]
             noisy = posterior.density(
@@ -169,7 +169,7 @@ def _approximate(laplace: Laplace, gaussian: Gaussian, settings: Settings) -> Dr
             )
         guide = svi(gaussian.whiten(noisy), seed=settings.seed, progress=settings.progress)
     result = importance_sample(
-        exact,
+        posterior.density(likelihood.value),
         gaussian,
         chains=settings.chains,
         draws=settings.draws,

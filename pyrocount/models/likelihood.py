@@ -121,12 +121,20 @@ class Likelihood:
 
     @cached_property
     def density(self) -> Density:
+        return self._compile(with_gradient=True)
+
+    @cached_property
+    def value(self) -> Density:
+        """The density with its gradient left at 0, which costs less."""
+        return self._compile(with_gradient=False)
+
+    def _compile(self, with_gradient: bool) -> Density:
         following: tuple[Density, ...] = ()
         for part in self.parts:
             modes = [slot.mode for slot in part.slots]
             kinds = [{ABSENT: None, ONE_VALUE: SHARED, PER_ROW: ROWS}[mode] for mode in modes]
             kinds += [None if column is None else ROWS for column in part.data]
-            keys = ((), *[(k,) for k in part.learned])
+            keys = ((), *[(k,) for k in part.learned if with_gradient])
             compiled = kernel(
                 glm_row, (*kinds, *part.options), keys, (*filter(part.is_summed, keys),)
             )
@@ -135,7 +143,7 @@ class Likelihood:
                 compiled.address,
                 data.shape[1],
                 np.array(modes, np.int64),
-                np.array([slot.learned for slot in part.slots], np.int64),
+                np.array([slot.learned and with_gradient for slot in part.slots], np.int64),
                 self.starts.astype(np.int64),
                 tuple(
                     row_loop.NO_COLUMNS if s.matrix is None else s.matrix.arrays for s in part.slots
@@ -219,17 +227,43 @@ def _products(
         entries.append((0 * span, span, row))
     if left is not None and right is not None:
         if left.shape[1] * right.shape[1] <= _DENSE_PRODUCT:
-            product = left.cross(w, right)
-            i, j = product.nonzero()
-            entries.append((i + 1, j + 1, product[i, j]))
+            found = _cross(left, w, right)
+            entries.append((found.row + 1, found.col + 1, found.data))
         else:
-            a = np.flatnonzero(~left_loose[: left.shape[1]])
-            b = np.flatnonzero(~right_loose[: right.shape[1]])
-            first = left.to_scipy()[:, a]
-            second = first if right is left else right.to_scipy()[:, b]
-            found = (first.T @ (sparse.diags_array(w) @ second)).tocoo()
-            entries.append((a[found.row] + 1, b[found.col] + 1, found.data))
+            lefts = _split(left, left_loose)
+            rights = lefts if right is left else _split(right, right_loose)
+            for (k, (a, first)), (m, (b, second)) in itertools.product(
+                enumerate(lefts), enumerate(rights)
+            ):
+                if right is left and m < k:
+                    continue
+                found = _cross(first, w, second)
+                entries.append((a[found.row] + 1, b[found.col] + 1, found.data))
+                if right is left and m > k:
+                    entries.append((b[found.col] + 1, a[found.row] + 1, found.data))
             if right is left and (rest := np.flatnonzero(left_loose[: left.shape[1]])).size:
                 entries.append((rest + 1, rest + 1, left.gram_diagonal(w)[rest]))
     i, j, values = (np.concatenate(column) for column in zip(*entries, strict=True))
     return i, j, values
+
+
+def _split(matrix: DesignMatrix, loose: np.ndarray) -> list[tuple[np.ndarray, DesignMatrix]]:
+    """The columns that are not loose, and their positions: the largest block's, and the rest."""
+    kept, is_wide = ~loose[: matrix.shape[1]], np.zeros(matrix.shape[1], bool)
+    if matrix.blocks:
+        columns = max(matrix.blocks, key=lambda block: block.n_cells).columns
+        is_wide[columns[columns >= 0]] = True
+    halves = np.flatnonzero(kept & is_wide), np.flatnonzero(kept & ~is_wide)
+    return [(half, matrix.select(half)) for half in halves if len(half)]
+
+
+def _cross(left: DesignMatrix, w: np.ndarray, right: DesignMatrix) -> sparse.coo_array:
+    """leftᵀ diag(w) right. Only as a last resort are the rows copied out as a sparse matrix."""
+    if left.shape[1] * right.shape[1] <= _DENSE_PRODUCT:
+        return sparse.coo_array(left.cross(w, right))
+    one_entry_a_row = [block.columns.shape[1] for block in left.blocks] == [1]
+    if right is left and one_entry_a_row and not len(left.dense) and left.sparse is None:
+        return sparse.diags_array(left.gram_diagonal(w)).tocoo()
+    first = left.to_scipy()
+    second = first if right is left else right.to_scipy()
+    return (first.T @ (sparse.diags_array(w) @ second)).tocoo()

@@ -36,6 +36,9 @@ class Shard:
     def density(self, beta: np.ndarray) -> tuple[float, np.ndarray]:
         return self.likelihood.density(beta)
 
+    def value(self, beta: np.ndarray) -> float:
+        return self.likelihood.value(beta)[0]
+
     def start_batches(self, share: float, anchor: np.ndarray, seed: int) -> None:
         """Each rank draws its share of a batch, from a random stream of its own."""
         size = max(round(share * self.likelihood.n_rows), 1)
@@ -61,6 +64,12 @@ class ShardedLikelihood(Likelihood):
     @cached_property
     def density(self) -> Density:
         return self.summed("density")
+
+    @cached_property
+    def value(self) -> Density:
+        return Density.from_python(
+            lambda beta: (sum(self.shards.ask("value", beta)), np.zeros(self.size)), self.size
+        )
 
     def hessian(self, beta: np.ndarray, loose: np.ndarray) -> sparse.csr_array:
         first, *others = self.shards.ask("hessian", beta, loose)

@@ -50,13 +50,14 @@ class Shards:
         self._lock = threading.RLock()  # the sampler asks from threads of its own
         self._is_open, self._name = False, ""
         self._reports: list[Any] | None = None  # on rank 0: those of a round not yet answered
+        self._error: BaseException | None = None  # what ended the block
         self._held: list[Callable[[], Any]] = []
 
     @contextlib.contextmanager
     def together(self, call: str) -> Iterator[None]:
         """A block that every rank enters, and that raises on all of them or on none."""
         with self._holding_interrupts():
-            self._is_open = True
+            self._is_open, self._error = True, None
             try:
                 self._meet(call)
                 yield
@@ -65,7 +66,7 @@ class Shards:
                 self._fail(error)
                 raise
             finally:
-                self._is_open = False
+                self._is_open, self._error = False, None
 
     def _meet(self, call: str) -> None:
         """The first meeting gives this object its name, which tells it from others later."""
@@ -159,6 +160,7 @@ class Shards:
         text = str(error) if type(error) is kind and str(error) else repr(error)
         failure = _Failure(kind, f"On rank {self.rank} of {self.size}: {text}")
         with self._lock:
+            self._error = self._error or error
             if not self._is_open:
                 return
             self._is_open = False
@@ -172,7 +174,7 @@ class Shards:
 
     def _check(self) -> None:
         if not self._is_open:
-            raise RuntimeError("The ranks have stopped.")
+            raise self._error or RuntimeError("The ranks have stopped.")
         while self._held:
             self._held.pop()()
 

@@ -165,13 +165,8 @@ def _correlation(
     gather: Gather,
 ) -> np.ndarray:
     """The cosines between the chosen columns, each less its centre."""
-    matrix, shift = matrix.centered(center)
-    if matrix.shape[1] <= _GRAM_LIMIT:
-        gram = matrix.gram(repeats)[np.ix_(chosen, chosen)]
-    else:
-        part = matrix.to_scipy()[:, chosen]
-        gram = (part.T @ part.multiply(repeats[:, None])).toarray()
-    rest = (center - shift)[chosen]
+    matrix, shift = matrix.select(chosen).centered(center[chosen])
+    gram, rest = matrix.gram(repeats), center[chosen] - shift
     gram = _total(gather, gram) - _total(gather, repeats.sum()) * np.outer(rest, rest)
     length = np.sqrt(np.maximum(gram.diagonal(), np.finfo(float).tiny))
     return gram / length / length[:, None]

@@ -68,6 +68,15 @@ class TorchLikelihood(Likelihood):
 
         return Density.from_python(evaluate_all, self.size)
 
+    @cached_property
+    def value(self) -> Density:
+        def evaluate_all(beta: np.ndarray) -> tuple[float, np.ndarray]:
+            point, chunks = self._tensor(beta), self._chunks()
+            total = sum(evaluate(glm_row, *self._arguments(point, rows)).sum() for rows in chunks)
+            return float(total), np.zeros(self.size)
+
+        return Density.from_python(evaluate_all, self.size)
+
     def minibatch(self, batch_size: int, anchor: np.ndarray, exact: Density, seed: int) -> Density:
         """An unbiased estimate from a fresh batch of rows at every call.
 
