@@ -20,6 +20,6 @@ print(people.join(fit.predict(people)).round(2).to_string())
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
 fit.plot_coef(exponentiate=True, ax=left)
-fit.plot_rootogram(ax=right)
+fit.plot_ppc(ax=right)
 figure.savefig("quickstart.png")
 print("\nSaved quickstart.png")

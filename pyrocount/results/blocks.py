@@ -18,6 +18,7 @@ MAX_BYTES = 4 * 2**30
 """The largest array of draws that a call may build."""
 
 _QUIET_SECONDS = 2.0
+_MOST_THREADS = 8  # each holds some 25 MB, and they share the GIL between array operations
 
 T = TypeVar("T")
 
@@ -49,7 +50,7 @@ def map_blocks(
     yield first, function(first)  # compiles what the threads will share
     if first.stop == rows:
         return
-    threads = torch.get_num_threads()
+    threads = min(torch.get_num_threads(), _MOST_THREADS)
     waiting: deque[tuple[slice, Future[T]]] = deque()
     with (
         _libraries("blas").limit(limits=1),

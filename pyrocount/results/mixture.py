@@ -2,13 +2,14 @@
 
 A row's predictive distribution is a mixture over the draws. Its mass at zero is averaged over all
 of them. A cdf costs far more, so the part above zero is averaged over *nodes*: the middle draws of
-equal strata of the row's rate. A row whose estimated error is too large gets more nodes.
+strata of the row's rate, which narrow towards both ends. A row whose estimated error is too large
+gets more nodes.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -19,15 +20,17 @@ from pyrocount.models import Outcome
 from pyrocount.results.blocks import progress_bar, runs
 from pyrocount.results.sweep import Sweep, column, log_prob_zero
 
-RELATIVE_ERROR, ABSOLUTE_ERROR = 0.01, 0.002
+RELATIVE_ERROR, ABSOLUTE_ERROR = 0.02, 0.002
 """The standard error allowed in a probability: a share of the smaller tail, and a ceiling."""
 
 FAR_TAIL = 1e-7
 """Beyond this, a cdf has too few digits left to resolve a tail."""
 
-_FIRST_NODES, _GROWTH = 16, 6
+_FIRST_NODES, _GROWTH = 32, 4  # fewer leave the estimate of the error too much to chance
 _CHUNK_NODES = 2**18
 _MOST_STEPS = 200
+_CERTAIN = 5  # standard errors
+_LARGEST_LOG_RATE = 300  # its square is still a number
 
 
 @dataclass
@@ -35,11 +38,13 @@ class Nodes:
     """A mixture for each row, given that the outcome is positive. Arrays are (row, node).
 
     Attributes:
+        sizes: How many draws each node stands for.
         zero: Each node's mass at zero.
         numbers: The parameters that are the same for all.
     """
 
     family: Family
+    sizes: np.ndarray
     log_rate: np.ndarray
     zero: np.ndarray
     arrays: dict[str, np.ndarray]
@@ -47,8 +52,11 @@ class Nodes:
 
     @classmethod
     def of(cls, sweep: Sweep, count: int) -> Nodes:
-        draws = len(sweep.samples)
-        ranks = (2 * np.arange(count) + 1) * draws // (2 * count)
+        edges = np.arange(len(sweep.samples) + 1)
+        if count < edges[-1]:
+            spread = (1 - np.cos(np.linspace(0, np.pi, count + 1))) / 2
+            edges = np.unique(np.rint(edges[-1] * spread).astype(int))
+        ranks = (edges[:-1] + edges[1:]) // 2
         names: list[str] = []
         numbers = {}
 
@@ -63,13 +71,13 @@ class Nodes:
 
         log_rate, *others = sweep.collect(gather)
         arrays = dict(zip(names, others, strict=True))
-        nodes = cls(sweep.spec.family, log_rate, np.empty(0), arrays, numbers)
+        nodes = cls(sweep.spec.family, np.diff(edges), log_rate, np.empty(0), arrays, numbers)
         nodes.zero = np.exp(log_prob_zero(nodes.outcome))
         return nodes
 
     def __getitem__(self, key: np.ndarray | tuple) -> Nodes:
         arrays = {name: x[key] for name, x in self.arrays.items()}
-        return Nodes(self.family, self.log_rate[key], self.zero[key], arrays, self.numbers)
+        return replace(self, log_rate=self.log_rate[key], zero=self.zero[key], arrays=arrays)
 
     @property
     def outcome(self) -> Outcome:
@@ -81,20 +89,21 @@ class Nodes:
         distribution, positive = self.outcome.distribution, 1 - self.zero
         below = distribution.cdf(column(y)).numpy() - self.zero
         density = np.exp(distribution.log_prob(column(y)).numpy())
-        total = positive.sum(1)
-        cdf = below.sum(1) / total
-        # The variance within a stratum is half that of the step between neighbours.
-        steps = np.diff(below - cdf[:, None] * positive, axis=1)
-        return cdf, density.sum(1) / total, np.sqrt((steps * steps).sum(1) / 2) / total
+        total = (positive * self.sizes).sum(1)
+        cdf = (below * self.sizes).sum(1) / total
+        error = _error(below - cdf[:, None] * positive, self.sizes)
+        return cdf, (density * self.sizes).sum(1) / total, error / total
 
-    def quantile(self, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where the cdf reaches ``level``, and its standard error there.
+    def middle_quantile(self, level: np.ndarray) -> np.ndarray:
+        middle = self[:, [len(self.sizes) // 2]]
+        q = middle.zero + level[:, None] * (1 - middle.zero)
+        return middle.outcome.distribution.icdf(torch.from_numpy(q)).numpy()[:, 0]
 
-        Newton's method in log y, from the middle node's quantile, kept within a bracket.
+    def quantile(self, level: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where the cdf reaches ``level``, and the error of the cdf there.
+
+        Newton's method in log y, from the given y, kept within a bracket.
         """
-        middle = self[:, [self.zero.shape[1] // 2]]
-        start = middle.zero + level[:, None] * (1 - middle.zero)
-        y = middle.outcome.distribution.icdf(torch.from_numpy(start)).numpy()[:, 0]
         y = np.clip(y, 1.0 if self.family.is_count else 1e-300, 1e300)
         result, error = y.copy(), np.zeros(len(y))
         active, low, high = np.arange(len(y)), np.zeros(len(y)), np.full(len(y), np.inf)
@@ -108,7 +117,11 @@ class Nodes:
             new = np.where(stray, np.where(low > 0, np.sqrt(low) * np.sqrt(high), high / 2), new)
             done = (high - low <= 1e-13 * low) | (new > 1e300) | (new < 1e-300)
             if self.family.is_count:
-                done |= high - low <= 1
+                # The mass at y tells whether y − 1 falls short. A count that the cdf's error
+                # cannot change has none.
+                margin = np.minimum(-miss, np.where(y > 1, miss + density, np.inf))
+                error[active] *= margin < _CERTAIN * error[active]
+                done |= (margin >= 0) | (high - low <= 1)
                 result[active], new = high, np.clip(np.ceil(new), low + 1, high - 1)
             else:
                 done |= ~stray & (abs(miss) < 3e-3 * np.minimum(level, 1 - level))  # then squared
@@ -117,6 +130,19 @@ class Nodes:
             if not len(active):
                 break
         return result, error
+
+
+def _error(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The standard error of Σ size × value, each value standing for its stratum.
+
+    A trend cancels about the middle draw. Second differences show what is left: noise, of which
+    they have six times the variance, and curvature, of which the midpoint rule misses a 24th.
+    """
+    if sizes.max() == 1:
+        return np.zeros(len(values))
+    bends = np.diff(values, 2, axis=1)[:, np.arange(-1, len(sizes) - 1).clip(0, len(sizes) - 3)]
+    noise = (bends * bends * (sizes * (sizes - 1))).sum(1) / 6
+    return np.sqrt(noise + ((abs(bends) * (sizes - 1)).sum(1) / 24) ** 2)
 
 
 def _ranked(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
@@ -141,11 +167,23 @@ def _refine(
             count, rough = min(count, draws), []
             for run in runs(len(pending), max(1, _CHUNK_NODES // count)):
                 positions = pending[run]
-                rough.append(positions[attempt(Nodes.of(sweep.take(positions), count), positions)])
+                nodes = Nodes.of(sweep.take(positions), count)
+                _require_representable(nodes, sweep, positions)
+                rough.append(positions[attempt(nodes, positions)])
                 bar.update(len(positions) - len(rough[-1]))
             if count == draws:
                 return
             count, pending = count * _GROWTH, np.concatenate(rough)
+
+
+def _require_representable(nodes: Nodes, sweep: Sweep, positions: np.ndarray) -> None:
+    if len(wild := np.flatnonzero(abs(nodes.log_rate).max(1) > _LARGEST_LOG_RATE)):
+        row, log_rate = positions[wild[0]], max(nodes.log_rate[wild[0]], key=abs)
+        label = row if sweep.rows.index is None else sweep.rows.index[row]
+        raise ValueError(
+            f"The predicted rate of row {label} reaches exp({log_rate:.0f}), so its predictors "
+            "lie far outside the training data's. Check their units."
+        )
 
 
 def _allowed(cdf: np.ndarray | float) -> np.ndarray:
@@ -155,14 +193,16 @@ def _allowed(cdf: np.ndarray | float) -> np.ndarray:
 
 def quantiles(sweep: Sweep, zero: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
     """Quantiles (level, row) of a new outcome, given each row's probability of zero."""
-    result, unsettled = np.zeros((len(levels), len(sweep))), np.array([zero < q for q in levels])
+    unsettled = zero < np.array(levels)[:, None]
+    result = np.where(unsettled, np.nan, 0.0)
 
     def attempt(nodes: Nodes, positions: np.ndarray) -> np.ndarray:
-        for q, out, wanted in zip(levels, result, unsettled, strict=True):
-            if len(rows := positions[wanted[positions]]):
-                positive = 1 - zero[rows]
-                out[rows], error = nodes[wanted[positions]].quantile((q - zero[rows]) / positive)
-                wanted[rows] = ~(positive * error <= _allowed(q))
+        which, local = np.nonzero(unsettled[:, positions])
+        nodes, rows, q = nodes[local], positions[local], np.take(levels, which)
+        level, start = (q - zero[rows]) / (1 - zero[rows]), result[which, rows]
+        start = nodes.middle_quantile(level) if np.isnan(start).any() else start
+        result[which, rows], error = nodes.quantile(level, start)
+        unsettled[which, rows] = ~((1 - zero[rows]) * error <= _allowed(q))
         return unsettled[:, positions].max(0)
 
     _refine(sweep, np.flatnonzero(unsettled.any(0)), attempt, "Intervals")

@@ -78,7 +78,7 @@ def rootogram(sweep: Sweep, prob: float, ax: Axes | None) -> Axes:
         at, roots, bottom=expected - roots, color="#d0d0d0", edgecolor=axes.GUIDE, label="Observed"
     )
     ax.plot(at, expected, "o-", color=axes.MODEL, markersize=4, label="Expected")
-    band = f"Where a bar should end: {100 * prob:g}% interval"
+    band = f"{100 * prob:g}% band for bar ends"
     limits = expected - upper, expected - lower
     ax.bar(at, limits[1] - limits[0], 1, limits[0], color=axes.MODEL, alpha=0.25, label=band)
     ax.axhline(0, color=axes.DATA, linewidth=0.8)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 import xarray as xr
 
 from pyrocount.design import Frame, read_numbers
@@ -69,10 +70,9 @@ def totals(sweep: Sweep, of: str, codes: np.ndarray, count: int) -> np.ndarray:
     check_size("totals", count, len(sweep.samples), advice)
 
     def add_up(block: Outcome, run: slice) -> tuple[np.ndarray, np.ndarray]:
-        values, present = function(block, run), np.unique(codes[run])
-        if len(present) == 1:
-            return present, values.sum(0)
-        return present, np.array([values[codes[run] == code].sum(0) for code in present])
+        present, local = np.unique(codes[run], return_inverse=True)
+        members = sp.csc_array((np.ones(len(local)), local, np.arange(len(local) + 1)))
+        return present, members @ function(block, run)
 
     result = np.zeros((count, len(sweep.samples)))
     for _, (present, sums) in sweep.stream(add_up, "Summing"):

@@ -57,7 +57,7 @@ def test_residuals_lie_on_the_exact_cdf(family):
     new = simulate(family, 30, seed=9)
     oracle, y, u = Oracle(fit, new), new.y.to_numpy(), special.ndtr(fit.residuals(new))
     below = oracle.cdf(y - 1 if family in COUNTS else np.where(y > 0, y, -1))
-    slack = 4 * np.minimum(0.01 * np.minimum(u, 1 - u), 0.002)
+    slack = 4 * np.minimum(0.02 * np.minimum(u, 1 - u), 0.002)
     assert ((below - slack <= u) & (u <= oracle.cdf(y) + slack)).all()
 
 

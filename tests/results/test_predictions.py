@@ -52,7 +52,7 @@ def test_predictions_are_those_of_the_exact_mixture(family, n):
         means = np.quantile(oracle.mean, levels, 0)
         assert_allclose(result[["mean_lower", "mean_upper"]].T, means, rtol=1e-12)
         assert_allclose(result.prob_zero, oracle.cdf(np.zeros(12)), rtol=1e-9)
-        slack = 4 * min(0.01 * levels[0], 0.002)  # four times the documented standard error
+        slack = 4 * min(0.02 * levels[0], 0.002)  # four times the documented standard error
         for q, y in zip(levels, result[["lower", "upper"]].to_numpy().T, strict=True):
             just_below = y - 1 if family in COUNTS else np.where(y > 0, y, -1)
             assert (oracle.cdf(y) >= q - slack).all()
@@ -271,6 +271,7 @@ def test_a_result_too_large_is_refused():
         (lambda d: d.assign(x=d.x.astype(str)), r"'x'.*text"),
         (lambda d: d.assign(area=1.5), "'area'"),
         (lambda d: d.assign(e=-1), r"'e'.*negative"),
+        (lambda d: d.assign(x=[0, 5000, 0]), r"row 1 .*units"),
         (lambda d: d[:0], "no rows"),
     ],
 )
