@@ -36,6 +36,9 @@ class Solver:
     the size of the change in a standardised coefficient that it calls for.
     """
 
+    quadratic: Quadratic
+    coordinates: Coordinates
+
     def __init__(self, problem: Problem, threaded: bool = True) -> None:
         self.problem, self.X, self.settings = problem, problem.X, problem.settings
         self.rows = self.settings.loss.on(problem.y, problem.weights, problem.offset)
