@@ -69,7 +69,8 @@ class Fit:
     ) -> None:
         self.spec, self.idata, self.problems = spec, idata, list(problems)
         training = None if rows is None else Training(spec, rows, data)
-        self._training, self._shard = (None, training) if is_shard else (training, None)
+        self._training = None if is_shard else training
+        self._shard = training if is_shard else None
         self._groups = to_datasets(idata)
         self._posterior = self._groups["posterior"]
         self._pooled: Samples | None = None
