@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from pyro import poutine
-from pyro.infer.autoguide import init_to_feasible
+from pyro.distributions import MaskedDistribution, constraints
+from pyro.infer.autoguide.initialization import InitMessenger, init_to_uniform
 from pyro.infer.mcmc.util import initialize_model
-from pyro.poutine.util import site_is_subsample
+from pyro.poutine.util import site_is_factor, site_is_subsample
 from scipy.optimize import minimize
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -22,6 +23,7 @@ from pyrocount.inference.mode import by_differences, find_mode
 
 _log = logging.getLogger(__name__)
 
+_START = init_to_uniform(radius=0.5)
 _WHITENING_LIMIT = 300
 
 
@@ -29,10 +31,7 @@ class PyroDensity:
     """Pyro's own potential, with discrete sites summed out as its NUTS does."""
 
     def __init__(self, model: Callable[[], object]) -> None:
-        _refuse_subsampling(model)
-        start, self._potential, self._transforms, _ = initialize_model(
-            model, init_strategy=init_to_feasible, initial_params=None
-        )
+        start, self._potential, self._transforms, _ = initialize_model(model, init_strategy=_START)
         if not start:
             raise ValueError("The model has no continuous latent site, so nothing can be sampled.")
         self._like = start
@@ -114,10 +113,33 @@ def sites(model: Callable[[], object]) -> dict[str, Any]:
     return {name: site for name, site in nodes.items() if site["type"] == "sample"}
 
 
-def _refuse_subsampling(model: Callable[[], object]) -> None:
-    for name, site in sites(model).items():
+def check_model(model: Callable[[], object]) -> None:
+    """Refuse subsampling; and bad observations, since sampling runs with validation off."""
+
+    def start(site: Any) -> Tensor | None:
+        return None if site["fn"].support.is_discrete else _START(site)
+
+    for name, site in sites(InitMessenger(start)(model)).items():
+        if site["is_observed"] and not site_is_factor(site) and site["mask"] is None:
+            _require_support(name, site["fn"], site["value"])
         if site_is_subsample(site) and len(site["value"]) < site["fn"].size:
             raise ValueError(
                 f"The plate {name!r} subsamples {len(site['value'])} of {site['fn'].size} rows, "
                 "but NUTS needs them all. Remove its subsample, or use SVI and then to_arviz."
             )
+
+
+def _require_support(name: str, distribution: Any, value: Tensor) -> None:
+    while isinstance(distribution, torch.distributions.Independent):
+        distribution = distribution.base_dist
+    if isinstance(distribution, MaskedDistribution) or not distribution._validate_args:
+        return
+    support = distribution.support
+    if constraints.is_dependent(support) or any(map(torch.is_tensor, vars(support).values())):
+        return  # it may move with the parameters
+    valid = support.check(value)
+    if not valid.all():
+        raise ValueError(
+            f"The observations of {name!r} must lie in {support}, but "
+            f"{int((~valid).sum())} do not, the first at index {(~valid).nonzero()[0].tolist()}."
+        )

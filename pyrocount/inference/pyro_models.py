@@ -13,7 +13,7 @@ import pyro
 import torch
 from pyro import poutine
 from pyro.distributions.util import scale_and_mask
-from pyro.infer import MCMC
+from pyro.infer import MCMC, config_enumerate, infer_discrete
 from pyro.poutine.subsample_messenger import SubsampleMessenger
 from pyro.poutine.util import site_is_factor, site_is_subsample
 from torch import Tensor
@@ -22,7 +22,7 @@ from pyrocount.inference import trust
 from pyrocount.inference.draws import check_settings, check_whole
 from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets
 from pyrocount.inference.nuts import nuts, plan
-from pyrocount.inference.pyro_density import PyroDensity, sites
+from pyrocount.inference.pyro_density import PyroDensity, check_model, sites
 
 _MOST_BYTES = 8 * 2**30
 
@@ -60,6 +60,8 @@ def sample_posterior(
     """
     check_settings(chains, draws, warmup, target_accept, seed)
     bound = _bind(model, model_args, model_kwargs)
+    with isolated(seed):
+        check_model(bound)
     with isolated(seed), pyro.validation_enabled(False):
         target = PyroDensity(bound)
         approximation, misfit = target.approximate()
@@ -177,15 +179,17 @@ def _convert(
 
     with torch.no_grad(), pyro.validation_enabled(False):
         for index in np.ndindex(*shape):
-            given = poutine.condition(
-                model, {name: value[index] for name, value in samples.items()}
-            )
-            for name, site in sites(given).items():
+            values = {name: value[index] for name, value in samples.items()}
+            for name, site in _run(model, values).items():
                 if site_is_subsample(site) or site_is_factor(site):
                     continue
-                if name in samples or site["infer"].get("_deterministic"):
+                if (
+                    name in samples
+                    or not site["is_observed"]
+                    or site["infer"].get("_deterministic")
+                ):
                     record("posterior", name, index, site["value"])
-                elif site["is_observed"]:
+                else:
                     observed[name] = _numpy(site["value"])
                     record("log_likelihood", name, index, _log_likelihood(site))
     datasets = {
@@ -195,6 +199,16 @@ def _convert(
         "observed_data": dataset(observed, sampled=False),
     }
     return from_datasets({name: group for name, group in datasets.items() if group.data_vars})
+
+
+def _run(model: Callable, values: dict[str, Tensor]) -> dict[str, Any]:
+    """The sites given these values. Those that NUTS summed out are drawn from their posterior."""
+    given = poutine.condition(model, values)
+    found = sites(given)
+    if all(site["is_observed"] or site_is_subsample(site) for site in found.values()):
+        return found
+    dims = [f.dim for site in found.values() for f in site["cond_indep_stack"] if f.vectorized]
+    return sites(infer_discrete(config_enumerate(given), min(dims, default=0) - 1))
 
 
 def _log_likelihood(site: Any) -> Tensor:

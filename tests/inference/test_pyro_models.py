@@ -64,6 +64,20 @@ def test_a_funnel_with_a_simplex_and_a_discrete_site():
     assert abs(np.log(posterior["sd"]).mean()) < 0.25
 
 
+def test_summed_out_sites_are_drawn_from_their_posterior():
+    y = torch.tensor([-5.0, 5.2, 4.8])
+
+    def model():
+        gap = pyro.sample("gap", dist.LogNormal(1.6, 0.1))
+        with pyro.plate("rows", 3):
+            side = pyro.sample("side", dist.Bernoulli(0.5))
+            pyro.sample("y", dist.Normal(gap * (2 * side - 1), 1.0), obs=y)
+
+    idata = sample_posterior(model, **QUICK | {"draws": 30})
+    assert (idata.posterior["side"].values == [0, 1, 1]).all()
+    assert idata.log_likelihood["y"].min() > -3
+
+
 def test_a_model_that_branches_on_a_value():
     def model():
         x = pyro.sample("x", dist.Normal(0.0, 1.0))
@@ -76,6 +90,8 @@ def test_a_model_that_branches_on_a_value():
 def test_refusals():
     with pytest.raises(ValueError, match="'rows' subsamples 3 of 8"):
         sample_posterior(counts, (Y, 3))
+    with pytest.raises(ValueError, match=r"'y' must lie in.*2 do not.*\[1\]"):
+        sample_posterior(counts, (torch.tensor([1, 0.5, 2.5]),))
     with pytest.raises(ValueError, match="no continuous latent"):
         sample_posterior(lambda: pyro.sample("y", dist.Normal(0, 1), obs=Y[0]))
     with pytest.raises(TypeError, match="model_args must be a tuple"):
