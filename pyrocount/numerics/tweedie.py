@@ -9,7 +9,17 @@ from __future__ import annotations
 import math
 
 from pyrocount.numerics.counts import checked, poisson_log_prob
-from pyrocount.numerics.ops import Real, cases, exp, expm1, floor, formula, log, where
+from pyrocount.numerics.ops import (
+    Real,
+    cases,
+    exp,
+    floor,
+    formula,
+    log,
+    log_range,
+    log_ratio,
+    where,
+)
 from pyrocount.numerics.special import (
     LOG_2PI,
     divergence,
@@ -106,11 +116,24 @@ def scaled_poisson_log_prob(y: Real, mean: Real, is_log: bool, dispersion: Real)
     return cases(is_positive(dispersion), log_prob, math.nan, y, mean, dispersion)
 
 
+def _over_mean(y: Real, mean: Real, is_log: bool) -> tuple[Real, Real]:
+    """y/μ and y/μ − 1."""
+    if is_log:
+        return y * exp(-mean), y * exp(-mean) - 1
+    return y / mean, (y - mean) / mean
+
+
 @formula
 def gamma_half_deviance(y: Real, mean: Real, is_log: bool) -> Real:
     """y/μ − 1 − log(y/μ)."""
-    u = -log_mean_over(y, mean, is_log)
-    return divergence(1.0, u, expm1(u))
+
+    def by_ratio(y: Real, mean: Real) -> Real:
+        return log_ratio(*_over_mean(y, mean, is_log))
+
+    ratio, excess = _over_mean(y, mean, is_log)
+    ordinary = (ratio > math.exp(-log_range(y) / 4)) & (ratio < math.inf)
+    u = cases(ordinary, by_ratio, lambda y, mean: log(y) - logarithm(mean, is_log), y, mean)
+    return divergence(1.0, u, excess)
 
 
 @formula
@@ -126,7 +149,7 @@ def gamma_log_prob(y: Real, mean: Real, is_log: bool, dispersion: Real) -> Real:
 @formula
 def inverse_gaussian_half_deviance(y: Real, mean: Real, is_log: bool) -> Real:
     """(y/μ − 1)²/(2y)."""
-    excess = y * exp(-mean) - 1 if is_log else (y - mean) / mean
+    _, excess = _over_mean(y, mean, is_log)
     return 0.5 * excess * (excess / y)
 
 
