@@ -97,12 +97,15 @@ class DesignMatrix:
 
     def take(self, rows: Any) -> DesignMatrix:
         """The rows that a slice, a mask or an array of positions selects."""
-        rows = np.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
-        rows = np.asarray(rows)
-        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        if isinstance(rows, slice):
+            dense = self.dense[:, rows].copy()
+        else:
+            rows = np.asarray(rows)
+            rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+            dense = self.dense.take(rows, axis=1)
         return DesignMatrix(
-            (len(rows), self.shape[1]),
-            self.dense.take(rows, axis=1),
+            (dense.shape[1], self.shape[1]),
+            dense,
             self.dense_columns,
             [block.take(rows) for block in self.blocks],
             None if self.sparse is None else self.sparse[rows],

@@ -86,10 +86,14 @@ class Gaussian(NamedTuple):
     def push(self, z: np.ndarray) -> np.ndarray:
         """The points x for standard normal points z, of shape (..., size)."""
         flat = z.reshape(-1, z.shape[-1])
-        x = np.empty_like(flat)
-        x[:, self.head] = head = flat[:, self.head] @ self.root.T
-        x[:, self.tail] = flat[:, self.tail] * self.scale + (self._slope() @ head.T).T
-        return (x + self.mean).reshape(z.shape)
+        x, slope, order = np.empty_like(flat), self._slope(), np.r_[self.head, self.tail].argsort()
+        step = max(2**18 // flat.shape[1], 16)  # so that the temporaries stay in the cache
+        for start in range(0, len(flat), step):
+            white = flat[start : start + step]
+            head = white.take(self.head, 1) @ self.root.T
+            tail = white.take(self.tail, 1) * self.scale + (slope @ head.T).T
+            x[start : start + step] = np.hstack([head, tail]).take(order, 1) + self.mean
+        return x.reshape(z.shape)
 
     def pull(self, gradient: np.ndarray) -> np.ndarray:
         """A gradient in x, as a gradient in z."""

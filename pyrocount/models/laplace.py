@@ -7,6 +7,8 @@ coordinates at their mode given that.
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 from scipy import sparse
 
@@ -53,7 +55,8 @@ class Laplace:
                 self.loose, self._loose_in_beta[targets] = np.append(self.loose, at), True
         others = np.concatenate([self.held, self.tail, self.loose])
         self.head = np.setdiff1d(np.arange(posterior.size), others)
-        self._smooth = posterior.density(smooth=True)
+        self._rows = _remembering(posterior.likelihood.density)
+        self._smooth = posterior.density(self._rows, smooth=True)
         self._hessian = sparse.csr_array((0, 0))
 
     def fit(self) -> Gaussian:
@@ -109,7 +112,7 @@ class Laplace:
         are central differences, with the likelihood replaced by its second-order expansion.
         """
         likelihood, beta = self.posterior.likelihood, self.posterior.forward(theta)[2]
-        value, by_beta = likelihood.density(beta)
+        value, by_beta = self._rows(beta)
         self._hessian = likelihood.hessian(beta, self._loose_in_beta)
         local = self.posterior.density(_expansion(beta, by_beta, self._hessian), smooth=True)
         log_prior, gradient = local(theta)
@@ -132,6 +135,12 @@ class Laplace:
             head, tail, (dense + dense.T) / 2, diagonal, sparse.hstack(cross, "csr")
         )
         return value + log_prior, gradient, precision
+
+
+def _remembering(density: Density) -> Density:
+    """Newton's method comes back to the point that its line search has just accepted."""
+    last = functools.lru_cache(1)(lambda point: density(np.frombuffer(point).copy()))
+    return Density.from_python(lambda beta: last(beta.tobytes()), density.size)
 
 
 def _diagonal(density: Density, theta: np.ndarray, positions: np.ndarray) -> np.ndarray:

@@ -8,10 +8,10 @@ applies where the dense columns equal ``shifts``.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -32,6 +32,7 @@ from pyrocount.numerics.simd.launch import launch
 SLOT = {"mean": 0, "concentration": 1, "dispersion": 1, "gate": 2, "power": 3}
 
 _DENSE_PRODUCT = 2**22
+_HESSIAN_ROWS = 2**17  # at once: the temporaries then stay in the cache
 # A few dummies that stay in the cache multiply faster than their levels can be looked up.
 _FEW_COLUMNS, _CACHED_VALUES = 12, 2**16
 
@@ -66,6 +67,19 @@ class Part:
 
     def is_summed(self, key: Key) -> bool:
         return all(self.slots[k].mode == ONE_VALUE for k in key)
+
+    def take(self, rows: slice) -> Part:
+        def pick(column: np.ndarray | None) -> np.ndarray | None:
+            return None if column is None else column[rows]
+
+        slots = [
+            replace(slot, matrix=slot.matrix and slot.matrix.take(rows), offset=pick(slot.offset))
+            for slot in self.slots
+        ]
+        return Part(slots, tuple(map(pick, self.data)), self.options)
+
+    def __len__(self) -> int:
+        return len(cast(np.ndarray, self.data[0]))
 
 
 class Likelihood:
@@ -161,15 +175,24 @@ class Likelihood:
 
     def hessian(self, beta: np.ndarray, loose: np.ndarray) -> sparse.csr_array:
         """The second derivatives. Of the ``loose`` coordinates it has only the diagonal."""
-        entries = []
+        hessians = (self._hessian(part, beta, loose) for part in self._pieces())
+        return sum(hessians, next(hessians))
+
+    def _pieces(self) -> Iterator[Part]:
+        step = max(_HESSIAN_ROWS, 64 * self.size)  # each piece also costs time per coefficient
         for part in self.parts:
-            for (a, b), second in self._second_derivatives(part, beta).items():
-                left, right = part.slots[a].matrix, part.slots[b].matrix
-                at, to = self.starts[a], self.starts[b]
-                i, j, values = _products(left, right, second, loose[at + 1 :], loose[to + 1 :])
-                entries.append((at + i, to + j, values))
-                if a != b:
-                    entries.append((to + j, at + i, values))
+            for start in range(0, len(part), step):
+                yield part if len(part) <= step else part.take(slice(start, start + step))
+
+    def _hessian(self, part: Part, beta: np.ndarray, loose: np.ndarray) -> sparse.csr_array:
+        entries = []
+        for (a, b), second in self._second_derivatives(part, beta).items():
+            left, right = part.slots[a].matrix, part.slots[b].matrix
+            at, to = self.starts[a], self.starts[b]
+            i, j, values = _products(left, right, second, loose[at + 1 :], loose[to + 1 :])
+            entries.append((at + i, to + j, values))
+            if a != b:
+                entries.append((to + j, at + i, values))
         i, j, values = (np.concatenate(column) for column in zip(*entries, strict=True))
         keep = (i == j) | ~(loose[i] | loose[j])
         return sparse.csr_array((values[keep], (i[keep], j[keep])), shape=(self.size, self.size))
@@ -178,7 +201,7 @@ class Likelihood:
         """For each pair of learned parameters; summed if both are the same in all rows."""
         args: list[Any] = []
         for slot, start in zip(part.slots, self.starts, strict=True):
-            linear = np.full(self.n_rows if slot.mode == PER_ROW else (), beta[start])
+            linear = np.full(len(part) if slot.mode == PER_ROW else (), beta[start])
             if slot.matrix is not None:
                 linear += slot.matrix @ beta[start + 1 : start + 1 + slot.matrix.shape[1]]
             if slot.offset is not None:

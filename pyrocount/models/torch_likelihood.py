@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property, singledispatch
 from typing import Any
 
@@ -93,6 +94,9 @@ class TorchLikelihood(Likelihood):
             return value + factor * (values[0] - values[1]), gradient + change
 
         return Density.from_python(estimate, self.size)
+
+    def _pieces(self) -> Iterator[Part]:
+        return iter(self.parts)
 
     def _second_derivatives(self, part: Part, beta: np.ndarray) -> dict[Key, np.ndarray]:
         seconds: dict[Key, list[np.ndarray]] = {}

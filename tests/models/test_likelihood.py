@@ -35,6 +35,22 @@ def test_hessian_is_the_slope_of_the_gradient(at_point, dense_product, monkeypat
     np.testing.assert_allclose(hessian(likelihood, beta, [2]), expected, rtol=1e-5, atol=1e-5)
 
 
+def test_pieces_of_rows_add_up_to_the_hessian_of_all(monkeypatch):
+    model = model_of("zinb", "x + area + (1|site)", portfolio(3000), gate="~ flag", weights="w")
+    likelihood = posterior_of(model).likelihood
+    beta = np.random.default_rng(0).normal(0, 0.05, likelihood.size)
+    expected = hessian(likelihood, beta)
+    monkeypatch.setattr(likelihood_module, "_HESSIAN_ROWS", 1)
+    assert len(list(likelihood._pieces())) > 2
+    np.testing.assert_allclose(hessian(likelihood, beta), expected, rtol=1e-10, atol=1e-9)
+
+
+def test_the_value_alone_is_that_of_the_density(at_point):
+    likelihood, beta = at_point
+    for other in (likelihood, TorchLikelihood(likelihood, torch.device("cpu"))):
+        assert other.value(beta)[0] == pytest.approx(likelihood.density(beta)[0], rel=1e-12)
+
+
 def test_torch_gives_the_same_as_the_compiled_loop(at_point, path):
     likelihood, beta = at_point
     other = TorchLikelihood(likelihood, torch.empty(()).device)
