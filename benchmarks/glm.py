@@ -135,6 +135,7 @@ def tweedie():
     script = f"""
         suppressMessages(library(cplm)); set.seed(0)
         data <- read.csv("{args.data / f"{source}.csv"}")
+        data$CLM_AMT5 <- data$CLM_AMT5 / 1000  # bcplm needs a dispersion below 100
         time <- system.time(fit <- bcplm({formula}, data = data, n.chains = 2, n.iter = 1500,
             n.burnin = 500, n.thin = 1, tune.iter = 1000, n.report = 0))[["elapsed"]]
         cat(time, sapply(fit$sims.list, as.vector))
