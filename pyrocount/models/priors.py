@@ -154,7 +154,8 @@ class _Chooser:
             moved = parameter.center is not None or unit is not None
             loc = loc if unit is None else 0.0
             name = names.intercept + "_centered" * moved
-            parameter.site = Site(name, _make(dist.Normal, loc, sd), loc=loc)
+            prior = _make(dist.Normal, loc, sd * columns.intercept_inflation)
+            parameter.site = Site(name, prior, loc=loc)
         elif not parameter.effects:
             raise ValueError(f"The formula {design.formula!r} has neither intercept nor terms.")
         return parameter

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +23,8 @@ LARGE_TERM = 100
 
 _SMALL_COUNT = 30  # near power 1, a Tweedie density has a spike at each count up to about this
 _GRAM_LIMIT = 1500
+_USUAL_ROOT_VIF = 3.0
+_MOST_OVERLAP = 1e3  # columns that differ only by rounding must not make the Hessian singular
 _DEPENDENT = 1e-13  # the share of a column's variance left unexplained by the others
 
 
@@ -31,7 +35,8 @@ class Columns:
     Attributes:
         center: Where the intercept's prior applies: the mean, or 0 in a large factor.
         scale: The standard deviation; for a column with two values, their distance.
-        inflation: How much wider its prior must be, because it overlaps with a related term.
+        inflation: How much wider its prior must be, because it must offset other columns.
+        intercept_inflation: The same for the intercept, because of slopes that are not centred.
         absorbs_intercept: Whether it is one of a full set of dummies, in a model with no intercept.
         notes: Which columns are constant or collinear.
     """
@@ -39,6 +44,7 @@ class Columns:
     center: np.ndarray
     scale: np.ndarray
     inflation: np.ndarray
+    intercept_inflation: float
     absorbs_intercept: np.ndarray
     notes: list[str]
 
@@ -108,7 +114,8 @@ def _moments(
     parts = gather((repeats.sum(), *matrix.moments(repeats)))
     total, origin = sum(weight for weight, _, _ in parts), parts[0][1]
     mean = origin + sum(weight / total * (own - origin) for weight, own, _ in parts)
-    return mean, sum(weight / total * (spread + (own - mean) ** 2) for weight, own, spread in parts)
+    spreads = [weight / total * (spread + (own - mean) ** 2) for weight, own, spread in parts]
+    return mean, np.sum(spreads, axis=0)
 
 
 def _columns(design: Design, repeats: np.ndarray, gather: Gather) -> Columns:
@@ -139,12 +146,27 @@ def _columns(design: Design, repeats: np.ndarray, gather: Gather) -> Columns:
         labels = listing((spec.labels[j] for j in unused), len(unused), shown=10)
         notes.append(f"These columns are constant, so only the prior speaks for them: {labels}.")
         small[unused] = False
-    if 1 < small.sum() < _total(gather, len(repeats)):
-        chosen = np.flatnonzero(small)
+    n_rows, correlation = _total(gather, len(repeats)), None
+    if 1 < len(chosen := np.flatnonzero(small)) < n_rows:
         correlation = _correlation(matrix, repeats, chosen, center, gather)
         notes += _collinear(correlation, [spec.labels[j] for j in chosen])
-        inflation[chosen] = _inflation(spec, correlation, chosen)
-    return Columns(center, scale, inflation, absorbs, notes)
+    for related in _related(spec):
+        members = np.setdiff1d(related, unused)
+        if correlation is not None and (small[members].all() or len(members) > _GRAM_LIMIT):
+            members, at, _ = np.intersect1d(chosen, members, return_indices=True)
+            inflation[members] = _root_vif(correlation[np.ix_(at, at)])
+        elif 1 < len(members) <= _GRAM_LIMIT:
+            origin = mean * spec.intercept
+            inflation[members] = _root_vif(_correlation(matrix, repeats, members, origin, gather))
+    if correlation is not None:
+        inflation[chosen] = np.maximum(inflation[chosen], _overlap(spec, correlation, chosen))
+    # The intercept, or what stands for it, applies where uncentred slopes are 0: in the year 0.
+    slopes = ~constant & (center == 0) & np.isin(np.arange(len(mean)), _numeric_columns(spec))
+    distance = 0.0 if spec.formula is None else np.linalg.norm((mean / scale * inflation)[slopes])
+    if not spec.intercept:
+        levels = absorbs | (constant & (mean != 0))
+        inflation[levels] = np.hypot(inflation[levels], distance)
+    return Columns(center, scale, inflation, float(np.hypot(1, distance)), absorbs, notes)
 
 
 def _ranges(matrix: DesignMatrix) -> tuple[np.ndarray, np.ndarray]:
@@ -189,25 +211,48 @@ def _collinear(correlation: np.ndarray, labels: list[str]) -> list[str]:
     ]
 
 
-def _inflation(spec: DesignSpec, correlation: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """√VIF among terms that share a numeric variable.
+def _numeric_columns(spec: DesignSpec) -> list[int]:
+    if spec.is_array:  # spares a term for each column
+        return list(range(spec.n_columns))
+    return [j for term in spec.terms if term.numeric for j in term.columns]
 
-    In ``year * area`` or ``year + I(year**2)``, modest effects need huge coefficients that nearly
-    cancel. A prior on the scale of each column alone would forbid them.
+
+def _related(spec: DesignSpec) -> Iterator[list[int]]:
+    """The columns of each set of terms that share a numeric variable.
+
+    In ``year * area``, ``year:area`` or ``year + I(year**2)``, modest effects need huge
+    coefficients that nearly cancel. A prior on the scale of each column alone would forbid them.
     """
-    inflation = np.ones(len(chosen))
     terms = [] if spec.formula is None else [term for term in spec.terms if term.columns]
-    if sum(len(term.data_columns) for term in terms) == len(
-        {column for term in terms for column in term.data_columns}
-    ):
-        return inflation
+    uses = Counter(column for term in terms for column in term.data_columns)
+    terms = [
+        term
+        for term in terms
+        if (term.factors and term.numeric)
+        or any(node.kind == "poly" for node in term.nodes)
+        or any(uses[column] > 1 for column in term.data_columns)
+    ]
+    if not terms:
+        return
     shared = [[bool(set(a.data_columns) & set(b.data_columns)) for b in terms] for a in terms]
     count, component = connected_components(np.array(shared))
     for label in range(count):
         related = [term for term, at in zip(terms, component, strict=True) if at == label]
-        members = np.isin(chosen, [j for term in related for j in term.columns])
-        if len(related) > 1 and any(term.numeric for term in related) and members.any():
-            block = correlation[np.ix_(members, members)]
-            inverse = np.linalg.pinv(block, rcond=_DEPENDENT, hermitian=True)
-            inflation[members] = np.sqrt(np.maximum(inverse.diagonal(), 1))
-    return inflation
+        if any(term.numeric for term in related):
+            yield [j for term in related for j in term.columns]
+
+
+def _overlap(spec: DesignSpec, correlation: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """The widening for any strongly correlated columns, such as a start and an end date.
+
+    The overlap of levels with other levels does not count: it only means that a base is rare.
+    """
+    root = _root_vif(correlation)
+    if (levels := ~np.isin(chosen, _numeric_columns(spec))).any():
+        root[levels] /= _root_vif(correlation[np.ix_(levels, levels)])
+    return np.minimum(root / _USUAL_ROOT_VIF, _MOST_OVERLAP)
+
+
+def _root_vif(correlation: np.ndarray) -> np.ndarray:
+    inverse = np.linalg.pinv(correlation, rcond=_DEPENDENT, hermitian=True)
+    return np.sqrt(np.maximum(inverse.diagonal(), 1))

@@ -38,6 +38,40 @@ def test_an_uncentered_interaction_is_not_shrunk():
     assert abs(slope.mean() - 0.1) < 3 * slope.std() < 0.03
 
 
+@pytest.mark.parametrize(
+    "terms", ["0 + area + year", "0 + one + year", "area:year", "0 + area:year + one"]
+)
+def test_a_trend_in_calendar_years_is_not_shrunk(terms):
+    rng = np.random.default_rng(0)
+    year, area = rng.integers(2000, 2020, 600), rng.choice(list("ABC"), 600)
+    y = rng.poisson(np.exp(1 + 0.1 * (year - 2010)))
+    data = {"y": y, "year": year, "area": area, "one": np.ones(600)}
+    slopes = GLM(f"y ~ {terms}", data).fit("laplace").summary().filter(like="year", axis=0)
+    np.testing.assert_allclose(slopes["mean"], 0.1, atol=0.015)
+
+
+def test_strongly_correlated_columns_are_not_shrunk():
+    rng = np.random.default_rng(0)
+    year, north = rng.integers(2000, 2020, 600), rng.integers(0, 2, 600)
+    y = rng.poisson(np.exp(1 + 0.1 * (year - 2010) * north))
+    model = GLM.from_arrays(np.column_stack([year, north, year * north]), y)
+    assert draws_of(model.fit("laplace"), "coef")[..., 2].mean() == pytest.approx(0.1, abs=0.025)
+
+    y = rng.poisson(np.exp(2 - 0.03 * (year - 2010) ** 2))
+    model = GLM("y ~ poly(year, 2, raw=True)", {"y": y, "year": year})
+    assert draws_of(model.fit("laplace"), "coef")[..., 1].mean() == pytest.approx(-0.03, abs=0.003)
+
+
+def test_the_trends_of_a_large_factor_are_not_shrunk():
+    rng = np.random.default_rng(0)
+    year, store = rng.integers(2000, 2020, 3300), np.arange(3300) % 110
+    trend = rng.normal(0, 0.1, 110)
+    y = rng.poisson(np.exp(3 + trend[store] * (year - 2010)))
+    model = GLM("y ~ C(store) + C(store):year", {"y": y, "year": year, "store": store})
+    slopes = draws_of(model.fit("laplace", draws=100), "coef").mean((0, 1))[-110:]
+    np.testing.assert_allclose(slopes, trend, atol=0.04)
+
+
 def test_printing_shows_the_priors():
     text = repr(
         model_of("zinb", "x + (1|site)", gate="~ area", priors={"intercept": dist.Cauchy(1, 4)})
