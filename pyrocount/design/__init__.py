@@ -3,7 +3,7 @@
 from pyrocount.design.arrays import read_numbers
 from pyrocount.design.checks import require
 from pyrocount.design.frames import Frame, is_frame
-from pyrocount.design.learn import build_design
+from pyrocount.design.learn import build_design, predictors_of
 from pyrocount.design.levels import Factor
 from pyrocount.design.matrix import DesignMatrix
 from pyrocount.design.spec import Design, DesignSpec, GroupIndex, check_reference
@@ -20,6 +20,7 @@ __all__ = [
     "build_design",
     "check_reference",
     "is_frame",
+    "predictors_of",
     "read_numbers",
     "require",
 ]

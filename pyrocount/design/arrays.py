@@ -65,7 +65,7 @@ def read_numbers(
             )
         what, source = f"The {role} column {source!r}", frame.column(source)
     elif frame is not None:
-        _check_alignment(source, frame, role)
+        check_alignment(source, frame, role)
     values = _floats(source, what)
     if values.ndim == 0 and n_rows is not None:
         values = np.broadcast_to(values, n_rows)
@@ -90,7 +90,7 @@ def read_numbers(
     return values
 
 
-def _check_alignment(source: Any, frame: Frame, role: str) -> None:
+def check_alignment(source: Any, frame: Frame, role: str) -> None:
     """Refuse a series with the frame's labels in another order: either pairing may be meant."""
     index = frame.index
     if index is None or not isinstance(source, pd.Series | pd.DataFrame):

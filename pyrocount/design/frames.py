@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ Level = str | int | float | bool
 
 _NUMBER_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 _TIME_OBJECTS = ("datetime", "datetime64", "date", "time", "timedelta", "timedelta64", "period")
+_DAY = re.compile(r"(\d{4}-\d\d-\d\d)( 00:00:00)?")
 
 
 class Coded(NamedTuple):
@@ -191,8 +193,22 @@ def used_levels(coded: Coded) -> list[Level]:
 def recode(coded: Coded, positions: Mapping[Level, int]) -> np.ndarray:
     """Each row's position by `positions`, or -1 for a level that it lacks."""
     if len(coded.levels) > len(coded.codes):
-        return np.array([positions.get(coded.levels[at], -1) for at in coded.codes], np.int32)
-    return np.array([positions.get(level, -1) for level in coded.levels], np.int32)[coded.codes]
+        return _find([coded.levels[at] for at in coded.codes], positions)
+    return _find(coded.levels, positions)[coded.codes]
+
+
+def _find(levels: list[Level], positions: Mapping[Level, int]) -> np.ndarray:
+    found = np.array([positions.get(level, -1) for level in levels], np.int32)
+    for at in np.flatnonzero(found < 0).tolist():
+        found[at] = positions.get(respelled(levels[at]), -1)
+    return found
+
+
+def respelled(level: Level) -> Level:
+    """A date as its midnight, and the reverse: frames hold the same day either way."""
+    if not isinstance(level, str) or not (day := _DAY.fullmatch(level)):
+        return level
+    return day[1] if day[2] else f"{level} 00:00:00"
 
 
 def _code_polars(column: Any) -> tuple[np.ndarray, list[Any], bool]:

@@ -6,7 +6,9 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
-from pyrocount.design.arrays import read_matrix
+import numpy as np
+
+from pyrocount.design.arrays import read_matrix, read_numbers
 from pyrocount.design.evaluate import Evaluator
 from pyrocount.design.formula import parse_formula
 from pyrocount.design.frames import Frame, is_frame
@@ -77,6 +79,19 @@ def build_design(
         formula, names=names, factors=factors, categorical=categorical, groups=groups, states=states
     )
     return spec.evaluate(values)
+
+
+def predictors_of(X: Any, y: Any, *inputs: Any) -> Any:
+    """`X` without the columns that `y` or an input, such as the offset, names."""
+    if not is_frame(X):
+        return X
+    frame, named = Frame(X), {source for source in (y, *inputs) if isinstance(source, str)}
+    name = str(getattr(y, "name", None))
+    if name in frame.names and name not in named:
+        outcome = read_numbers(y, "y", frame)
+        if frame.kind(name) == "number" and np.array_equal(frame.numbers(name), outcome):
+            raise ValueError(f"The outcome {name!r} is also a column of X. Remove it there.")
+    return frame.select(name for name in frame.names if name not in named) if named else X
 
 
 def _agree(gather: Gather, value: Any, what: str) -> None:

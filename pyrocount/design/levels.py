@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyrocount.design.checks import describe_rows, listing
-from pyrocount.design.frames import Coded, Frame, Level, as_level, recode, sort_key, used_levels
+from pyrocount.design.frames import (
+    Coded,
+    Frame,
+    Level,
+    as_level,
+    recode,
+    respelled,
+    sort_key,
+    used_levels,
+)
 from pyrocount.design.transforms import Gather
 
 MAX_LEVELS = 1_000_000
@@ -81,7 +90,7 @@ def choose_base(name: str, levels: Sequence[Level], reference: Mapping[str, Any]
         return levels[0]
     wanted = as_level(reference[name])
     for level in levels:
-        if level == wanted or str(level) == str(wanted):
+        if level in (wanted, respelled(wanted)) or str(level) == str(wanted):
             return level
     raise ValueError(
         f"reference gives {wanted!r} for {name!r}, but no row has that level. "

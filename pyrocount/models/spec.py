@@ -17,6 +17,7 @@ from pyrocount.design import (
     build_design,
     check_reference,
     is_frame,
+    predictors_of,
     read_numbers,
     require,
 )
@@ -171,7 +172,7 @@ class ModelSpec:
         for role in ROLES:
             # A count model's weights scale its log likelihood and are no part of a prediction.
             optional = role == "weights" and self.family.is_count
-            if given[role] is None and role in self.inputs:
+            if given[role] is None and role in self.inputs and not (optional and y is None):
                 column = self.inputs[role]
                 if column in present:
                     given[role] = column
@@ -183,7 +184,13 @@ class ModelSpec:
                     )
             elif given[role] is not None and role not in self.inputs and role != "weights":
                 self._refuse_second_scale(role)
-        return self._check(designs, data, given, y)
+        rows = self._check(designs, data, given, y)
+        if ("exposure" in self.inputs) != ("weights" in self.inputs):
+            advice = "For totals pass weights=1 with it; for amounts per unit, leave exposure= out."
+            if "exposure" in self.inputs:
+                advice = "The model was fitted with exposure: leave weights= out."
+            _refuse_double_use(rows, given, alone, advice)
+        return rows
 
     def _refuse_second_scale(self, role: str) -> None:
         """An offset or exposure that is new at prediction may not come on top of the fitted one."""
@@ -264,7 +271,8 @@ def learn_spec(
         else:
             fixed[name] = _fixed(name, value)
 
-    designs = {"mean": build_design(formula, data, reference=reference, gather=gather)}
+    source = predictors_of(data, y, *given.values()) if formula is None else data
+    designs = {"mean": build_design(formula, source, reference=reference, gather=gather)}
     for name, text in formulas.items():
         if not is_frame(data):
             raise ValueError(f"{name}={text!r} needs named columns. Pass a frame in place of X.")
@@ -279,13 +287,14 @@ def learn_spec(
                 f"The outcome {spec.outcome!r} is also a predictor of the {name}. Remove it there."
             )
     rows = spec._check(designs, data, given, y if formula is None else spec.outcome)
-    _refuse_double_use(rows, given, gather)
+    advice = "For totals pass only exposure=; for amounts per unit, only weights=."
+    _refuse_double_use(rows, given, gather, advice)
     if not rows.informative().any():
         raise ValueError("Every row has exposure or weight 0, so there is nothing to fit.")
     return spec, rows
 
 
-def _refuse_double_use(rows: Rows, given: dict[str, Any], gather: Gather) -> None:
+def _refuse_double_use(rows: Rows, given: dict[str, Any], gather: Gather, advice: str) -> None:
     if rows.exposure is None or rows.weights is None:
         return
     named = isinstance(given["exposure"], str) and isinstance(given["weights"], str)
@@ -294,8 +303,7 @@ def _refuse_double_use(rows: Rows, given: dict[str, Any], gather: Gather) -> Non
     if equal or (named and given["exposure"] == given["weights"]):
         column = f" ({given['exposure']!r})" if isinstance(given["exposure"], str) else ""
         raise ValueError(
-            f"One column{column} is both exposure and weights, which would count it twice. For "
-            "totals pass only exposure=; for amounts per unit, only weights=."
+            f"One column{column} is both exposure and weights, which would count it twice. {advice}"
         )
 
 

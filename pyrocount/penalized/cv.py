@@ -12,7 +12,8 @@ import pandas as pd
 import torch
 from tqdm.auto import tqdm
 
-from pyrocount.design import Frame
+from pyrocount.design import Frame, is_frame
+from pyrocount.design.arrays import check_alignment
 from pyrocount.penalized.inputs import Sample, check_count, read_request
 from pyrocount.penalized.loss import total_loss
 from pyrocount.penalized.path import ElasticNetPath, elastic_net, warn_unless
@@ -113,6 +114,8 @@ def elastic_net_cv(
     call = inspect.signature(elastic_net).bind(X, y, **arguments)
     call.apply_defaults()
     sample, request = read_request(**call.arguments)
+    if is_frame(X):
+        check_alignment(folds, Frame(X), "folds")
     ids = _assign(folds, seed, sample.weights)
     n_folds = int(ids.max()) + 1
     path = ElasticNetPath(sample.take(np.arange(len(ids))).problem(request.settings), request)

@@ -11,10 +11,9 @@ import numpy as np
 from pyrocount.design import (
     DesignMatrix,
     DesignSpec,
-    Frame,
     build_design,
     check_reference,
-    is_frame,
+    predictors_of,
     read_numbers,
 )
 from pyrocount.penalized.loss import Loss, choose_loss
@@ -104,11 +103,7 @@ def read_request(
 def _read_sample(
     X: Any, y: Any, offset: Any, weights: Any, loss: Loss, reference: Mapping[str, Any] | None
 ) -> tuple[DesignSpec, Sample]:
-    features, named = X, {source for source in (y, offset, weights) if isinstance(source, str)}
-    if named and is_frame(X):
-        frame = Frame(X)
-        features = frame.select(name for name in frame.names if name not in named)
-    design = build_design(None, features, reference=reference)
+    design = build_design(None, predictors_of(X, y, offset, weights), reference=reference)
     check_reference(reference, [design.spec])
     n_rows, n_columns = design.matrix.shape
     if n_columns == 0:

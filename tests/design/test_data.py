@@ -229,3 +229,17 @@ def test_read_numbers(source):
 def test_bad_numbers(source, kind, message):
     with pytest.raises(ValueError, match=message):
         read_numbers(source, "y", CLEAN, kind=kind)
+
+
+def test_a_day_is_the_same_level_however_it_is_held():
+    stamps = pd.date_range("2020-01-01", periods=3)
+    frames = [pd.DataFrame({"day": stamps}), pd.DataFrame({"day": stamps.date})]
+    frames.append(pl.DataFrame({"day": list(stamps.date)}))
+    for training in frames:
+        spec = build_design(
+            "y ~ C(day) + (1|day)", training, reference={"day": stamps.date[1]}
+        ).spec
+        for new in frames:
+            design = spec.build(new, group_effects="new")
+            assert design.groups["day"].codes.tolist() == [0, 1, 2]
+            assert design.matrix.toarray().tolist() == [[1, 0], [0, 0], [0, 1]]

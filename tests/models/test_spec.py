@@ -111,3 +111,33 @@ def test_new_rows_need_what_the_model_was_fitted_with():
     with pytest.raises(ValueError, match="with exposure, not offset"):
         model_of("poisson", exposure="years").spec.rows(new, offset=1.0)
     assert model_of("poisson", weights="w").spec.rows(new).weights is None
+
+
+def test_a_column_named_as_the_exposure_is_not_a_predictor():
+    X, y = {"x": [1, 1.5, 2, 3], "years": [1, 1, 2, 2]}, [0, 1, 2, 2]
+    spec = GLM.from_arrays(X, y, exposure="years").spec
+    assert spec.coords["term"] == ["x"]
+    np.testing.assert_array_equal(spec.rows(X).exposure, X["years"])
+
+
+def test_the_outcome_among_the_columns_is_refused():
+    data = portfolio()[["x"]].assign(claims=lambda data: np.arange(len(data)) % 3)
+    with pytest.raises(ValueError, match="'claims' is also a column of X"):
+        GLM.from_arrays(data, data["claims"])
+    assert GLM.from_arrays(data, data["claims"] + 1).spec.coords["term"] == ["x", "claims"]
+
+
+def test_a_count_models_weights_are_not_read_for_a_prediction():
+    data = {"x": [1, 1.5, 2, 3], "w": [1, 1, 2, 2], "y": [0, 1, 2, 2]}
+    spec = GLM("y ~ x", data, weights="w").spec
+    assert spec.rows(data | {"w": np.full(4, np.nan)}).weights is None
+    np.testing.assert_array_equal(spec.rows(data, y="y").weights, data["w"])
+
+
+@pytest.mark.parametrize(("fitted", "added"), [("weights", "exposure"), ("exposure", "weights")])
+def test_one_column_is_not_both_exposure_and_weights_in_new_data(fitted, added):
+    data = {"years": [0.5, 1, 2, 2], "y": [0, 1.5, 2.5, 2]}
+    spec = GLM("y ~ 1", data, family="tweedie", **{fitted: "years"}).spec
+    with pytest.raises(ValueError, match="both exposure and weights"):
+        spec.rows(data, **{added: "years"})
+    assert spec.rows(data, exposure="years", weights=1).exposure.tolist() == data["years"]

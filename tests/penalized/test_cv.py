@@ -102,3 +102,15 @@ def test_plot(cv):
     ax.figure.draw_without_rendering()
     assert_array_equal(ax.lines[0].get_ydata(), cv.mean_deviance)
     assert [line.get_xdata()[0] for line in ax.lines[1:]] == [0.1, 0.3]
+
+
+def test_fold_ids_in_another_order_are_refused():
+    folds = pd.Series(np.arange(len(Y)) % 3)
+    with pytest.raises(ValueError, match="folds has the data's index labels in another order"):
+        elastic_net_cv(pd.DataFrame(X), Y, folds=folds[::-1])
+
+
+def test_the_outcome_among_the_columns_is_refused():
+    data = pd.DataFrame(X).assign(claims=Y)
+    with pytest.raises(ValueError, match="'claims' is also a column of X"):
+        elastic_net_cv(data, data["claims"])
