@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import torch
@@ -18,6 +20,7 @@ MISFIT_LEVEL = 0.01
 """``check`` calls a statistic a misfit below this two-sided p-value."""
 
 _LOG_STEP = 1e-6
+_MOST_CASES = 1_000_000
 
 
 def informative(sweep: Sweep) -> Sweep:
@@ -26,6 +29,19 @@ def informative(sweep: Sweep) -> Sweep:
     if not live.any():
         raise ValueError("Every row has exposure or weight 0, so there is nothing to check.")
     return sweep if live.all() else sweep.take(np.flatnonzero(live))
+
+
+def cases(sweep: Sweep) -> Sweep:
+    """The informative rows, repeated by a count model's weights so that each is simulated anew.
+
+    Fractional weights, or too many cases, stay weights on one outcome for each row.
+    """
+    sweep = informative(sweep)
+    weights = case_weights(sweep)
+    if (weights % 1).any() or not len(sweep) < weights.sum() <= _MOST_CASES:
+        return sweep
+    rows = replace(sweep.rows, weights=None).take(np.arange(len(sweep)).repeat(weights.astype(int)))
+    return replace(sweep, rows=rows)
 
 
 def score(sweep: Sweep) -> pd.Series:
@@ -52,11 +68,12 @@ def score(sweep: Sweep) -> pd.Series:
         deviance = tweedie_deviance(observed, expected, float(power)).numpy()
         if sweep.rows.exposure is not None:
             deviance = deviance * sweep.rows.exposure ** (power - 1)
-    terms = weights * log_density if family.is_count else log_density
+    repeats = case_weights(sweep)
+    elpd = repeats @ log_density
     return pd.Series(
         {
-            "elpd": terms.sum(),
-            "elpd_se": np.sqrt(len(terms)) * terms.std(),
+            "elpd": elpd,
+            "elpd_se": np.sqrt(repeats @ (log_density - elpd / repeats.sum()) ** 2),
             "deviance": np.average(deviance, weights=weights),
             "actual_over_expected": (weights @ y) / (weights @ mean),
         }
@@ -100,7 +117,7 @@ def _log_far_tail(sweep: Sweep, side: int, share: np.ndarray) -> np.ndarray:
 
 
 def check(sweep: Sweep, prob: float) -> pd.DataFrame:
-    levels, sweep = tails(prob), informative(sweep)
+    levels, sweep = tails(prob), cases(sweep)
     weights = case_weights(sweep)
 
     def statistics(block: Outcome, run: slice) -> np.ndarray:

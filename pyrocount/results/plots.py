@@ -24,7 +24,7 @@ _QUARTILES = 0.25, 0.5, 0.75
 
 
 def ppc(sweep: Sweep, prob: float, ax: Axes | None) -> Axes:
-    (low, high), sweep = tails(prob), checks.informative(sweep)
+    (low, high), sweep = tails(prob), checks.cases(sweep)
     family, positive = sweep.spec.family, sweep.y[sweep.y > 0]
     least, most = (positive.min(), positive.max()) if len(positive) else (1.0, 1.0)
     if family.is_count:
@@ -65,7 +65,7 @@ def _share_above(frequencies: np.ndarray) -> np.ndarray:
 
 def rootogram(sweep: Sweep, prob: float, ax: Axes | None) -> Axes:
     """C. Kleiber and A. Zeileis, *Visualizing count data regressions using rootograms* (2016)."""
-    (low, high), sweep = tails(prob), checks.informative(sweep)
+    (low, high), sweep = tails(prob), checks.cases(sweep)
     edges, labels = (_count_bins if sweep.spec.family.is_count else _amount_bins)(sweep.y)
     observed, replicated = checks.histograms(sweep, edges)
     roots, at = np.sqrt(observed), np.arange(len(labels))

@@ -45,10 +45,16 @@ def test_a_count_models_weights_stand_for_repeated_rows():
     data, fit = fitted("zinb")
     new = data[:20].assign(w=np.arange(20) % 4)
     repeated = new.loc[new.index.repeat(new.w)]
-    assert_allclose(
-        fit.score(new, weights="w").drop("elpd_se"), fit.score(repeated).drop("elpd_se")
-    )
-    assert_allclose(fit.check(new, weights="w").observed, fit.check(repeated).observed)
+    assert_allclose(fit.score(new, weights="w"), fit.score(repeated))
+    pd.testing.assert_frame_equal(fit.check(new, weights="w"), fit.check(repeated))
+    halved = fit.check(new, weights=new.w / 2).observed
+    assert_allclose(halved * [2, 1, 1], fit.check(repeated).observed)
+
+
+def test_a_frequency_table_shows_its_misfit():
+    table = {"claims": np.arange(5), "policies": [900, 40, 30, 20, 10]}
+    fit = GLM("claims ~ 1", table, weights="policies").fit("laplace", draws=100)
+    assert fit.check().misfit[["zeros", "dispersion"]].all()
 
 
 @pytest.mark.parametrize("family", FAMILIES)
