@@ -15,6 +15,7 @@ from pyro.infer.mcmc.util import initialize_model
 from pyro.poutine.util import site_is_factor, site_is_subsample
 from scipy.optimize import minimize
 from torch import Tensor
+from torch.distributions import biject_to
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from pyrocount.inference.density import Density
@@ -114,12 +115,15 @@ def sites(model: Callable[[], object]) -> dict[str, Any]:
 
 
 def check_model(model: Callable[[], object]) -> None:
-    """Refuse subsampling; and bad observations, since sampling runs with validation off."""
+    """Refuse subsampling, a moving support, and bad observations: sampling checks none of them."""
 
     def start(site: Any) -> Tensor | None:
         return None if site["fn"].support.is_discrete else _START(site)
 
-    for name, site in sites(InitMessenger(start)(model)).items():
+    first, second = (sites(InitMessenger(start)(model)) for _ in range(2))
+    for name, site in first.items():
+        if not site["is_observed"] and not site_is_subsample(site) and name in second:
+            _require_fixed_support(name, site, second[name])
         if site["is_observed"] and not site_is_factor(site) and site["mask"] is None:
             _require_support(name, site["fn"], site["value"])
         if site_is_subsample(site) and len(site["value"]) < site["fn"].size:
@@ -127,6 +131,20 @@ def check_model(model: Callable[[], object]) -> None:
                 f"The plate {name!r} subsamples {len(site['value'])} of {site['fn'].size} rows, "
                 "but NUTS needs them all. Remove its subsample, or use SVI and then to_arviz."
             )
+
+
+def _require_fixed_support(name: str, site: Any, other: Any) -> None:
+    """Pyro's potential keeps the bounds of its first run, and would cut the posterior off there."""
+    if site["fn"].support.is_discrete:
+        return
+    here, there = (biject_to(s["fn"].support) for s in (site, other))
+    point = torch.ones_like(here.inv(site["value"]))
+    if not torch.equal(here(point), there(point)):
+        raise ValueError(
+            f"The support of {name!r} depends on another latent site, and NUTS needs fixed bounds. "
+            "Sample a value with fixed bounds, such as a share in (0, 1), and compute this one "
+            "from it with pyro.deterministic."
+        )
 
 
 def _require_support(name: str, distribution: Any, value: Tensor) -> None:

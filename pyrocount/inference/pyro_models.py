@@ -97,7 +97,7 @@ def to_arviz(
 
     Args:
         fitted: A ``pyro.infer.MCMC`` that has run, or a guide.
-        model_args, model_kwargs: What the model is called with.
+        model_args, model_kwargs: What the model is called with; by default what ``run`` was given.
         model: The model; needed with a guide. Its plates take all rows, even if it subsamples.
         draws: How many draws to take from a guide.
     """
@@ -106,6 +106,8 @@ def to_arviz(
     if isinstance(fitted, MCMC):
         if fitted._samples is None:
             raise ValueError("This MCMC has no draws yet. Call its run() first.")
+        if model is None and not model_args and model_kwargs is None:
+            model_args, model_kwargs = fitted._args, fitted._kwargs
         model = model or fitted.kernel.model
     if model is None:
         raise ValueError("to_arviz needs the model too. Pass it as model=.")

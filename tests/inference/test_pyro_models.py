@@ -105,6 +105,7 @@ def test_refusals():
 def test_to_arviz_from_mcmc():
     mcmc = MCMC(NUTS(counts), num_samples=20, disable_progbar=True)
     mcmc.run(Y)
+    assert_complete(to_arviz(mcmc))
     idata = to_arviz(mcmc, (Y,))
     assert_complete(idata)
     np.testing.assert_array_equal(idata.posterior["rate"][0], mcmc.get_samples()["rate"])
@@ -121,3 +122,11 @@ def test_to_arviz_from_a_guide_takes_all_rows():
     assert np.median(idata.posterior["rate"]) == pytest.approx(
         guide.median()["rate"].item(), rel=0.1
     )
+
+
+def test_bounds_that_move_with_another_site_are_refused():
+    def nested():
+        pyro.sample("lower", dist.Uniform(0.0, pyro.sample("upper", dist.Uniform(0.0, 10.0))))
+
+    with pytest.raises(ValueError, match="support of 'lower' depends on another latent site"):
+        sample_posterior(nested, **QUICK)
