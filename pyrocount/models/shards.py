@@ -51,6 +51,7 @@ class Shards:
         self._is_open, self._name = False, ""
         self._reports: list[Any] | None = None  # on rank 0: those of a round not yet answered
         self._error: BaseException | None = None  # what ended the block
+        self._expected: dict[int, tuple[bytearray, Any]] = {}  # receives under way, by rank
         self._held: list[Callable[[], Any]] = []
 
     @contextlib.contextmanager
@@ -111,7 +112,7 @@ class Shards:
         """On rank 0: what that method of each rank's server returns, by rank."""
         with self._lock:
             try:
-                self._answer((method, arguments))
+                self._answer((method, arguments), expect_reports=True)
                 return [self._serve(method, arguments), *self._hear()]
             except BaseException as error:
                 self._fail(error)  # now, before another thread asks in the middle of this round
@@ -123,7 +124,7 @@ class Shards:
     def _report(self, value: Any) -> Any:
         """On the other ranks: one round."""
         self._check()
-        answer = self._send(_encode(value), 0) or self._receive(0)
+        answer = self._send(_encode(value), 0, expect=True) or self._receive(0)
         if isinstance(answer, _Failure):
             self._is_open = False
             raise answer.kind(answer.message)
@@ -139,16 +140,16 @@ class Shards:
                     raise report.kind(report.message)
             return reports
 
-    def _answer(self, value: Any) -> None:
+    def _answer(self, value: Any, expect_reports: bool = False) -> None:
         """On rank 0: the second half. If a rank is lost, the next round finds that out."""
         with self._lock:
             self._check()
-            self._send_all(value)
+            self._send_all(value, expect_reports)
 
-    def _send_all(self, value: Any) -> None:
+    def _send_all(self, value: Any, expect: bool = False) -> None:
         message, self._reports = _encode(value), None
         for rank in range(1, self.size):
-            self._send(message, rank)
+            self._send(message, rank, expect)
 
     def _close(self, failure: _Failure) -> None:
         self._is_open = False
@@ -197,9 +198,12 @@ class Shards:
             if self._held:
                 self._held.pop()()
 
-    def _send(self, message: bytearray, rank: int) -> _Failure | None:
+    def _send(self, message: bytearray, rank: int, expect: bool = False) -> _Failure | None:
+        """To ``expect`` the reply beforehand lets it come without gloo's handshake."""
         whole = torch.frombuffer(message, dtype=torch.uint8)
         try:
+            if expect:
+                self._expected[rank] = self._start_reading(rank, _HEAD)
             self.group.send([whole[:_HEAD]], rank, _TAG).wait()
             if len(message) > _HEAD:
                 self.group.send([whole[_HEAD:]], rank, _TAG).wait()
@@ -207,16 +211,20 @@ class Shards:
             return self._lost(rank, error)
         return None
 
+    def _start_reading(self, rank: int, size: int) -> tuple[bytearray, Any]:
+        buffer = bytearray(size)
+        return buffer, self.group.recv([torch.frombuffer(buffer, dtype=torch.uint8)], rank, _TAG)
+
     def _receive(self, rank: int) -> Any:
         def read(size: int) -> bytearray:
-            buffer = bytearray(size)
-            self.group.recv([torch.frombuffer(buffer, dtype=torch.uint8)], rank, _TAG).wait()
+            buffer, work = self._expected.pop(rank, None) or self._start_reading(rank, size)
+            work.wait()
             return buffer
 
         try:
             message = read(_HEAD)
             if (rest := int.from_bytes(message[:_LENGTH]) + _LENGTH - _HEAD) > 0:
-                message += read(rest)
+                message = message + read(rest)
         except RuntimeError as error:
             return self._lost(rank, error)
         return pickle.loads(memoryview(message)[_LENGTH:])

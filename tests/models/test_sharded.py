@@ -127,9 +127,9 @@ def largest_message(rank, group, copies):
     data = shard(rank, group)
     sizes, send = [], sharded.Shards._send
 
-    def measured(self, message, to):
+    def measured(self, message, *to, **options):
         sizes.append(len(message))
-        return send(self, message, to)
+        return send(self, message, *to, **options)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sharded.Shards, "_send", measured)
