@@ -217,7 +217,8 @@ class Shards:
 
     def _receive(self, rank: int) -> Any:
         def read(size: int) -> bytearray:
-            buffer, work = self._expected.pop(rank, None) or self._start_reading(rank, size)
+            started = self._expected.pop(rank, None)
+            buffer, work = started or self._start_reading(rank, size)
             work.wait()
             return buffer
 

@@ -61,3 +61,15 @@ def test_svi_finds_a_gaussian_and_stops():
     assert guide.converged
     np.testing.assert_allclose(guide.shift, mean, atol=0.05)
     np.testing.assert_allclose(guide.factor @ guide.factor.T, covariance, rtol=0.1)
+
+
+def test_a_check_that_cannot_correct_stops_once_the_weights_are_nearly_equal():
+    def evaluations(scale):
+        exact, calls = normal(), []
+        counted = Density.from_python(lambda x: calls.append(x) or exact(x), exact.size)
+        precision = Precision.from_dense(np.linalg.inv(scale * COVARIANCE))
+        gaussian = Gaussian.from_precision(MEAN, precision)
+        importance_sample(counted, gaussian, chains=1, draws=1000, evaluations=400, seed=0)
+        return len(calls)
+
+    assert (evaluations(1.0), evaluations(3.0)) == (100, 400)

@@ -47,6 +47,7 @@ MODELS = {
         reference={"area": "B"},
         **options,
     ),
+    "no intercept": lambda **options: model_of("nb2", "0 + area + year + crew:x", **options),
     "groups": lambda **options: model_of(
         "zinb",
         "x + (1|area)",
