@@ -177,3 +177,9 @@ def test_later_changes_to_the_data_do_not_reach_the_model():
     before = laplace_draws(model)
     data.loc[:, ["x", "count"]] = 0
     assert np.array_equal(laplace_draws(model), before)
+
+
+def test_series_in_different_orders_are_refused():
+    y, years = pd.Series([0, 1, 4]), pd.Series([0.5, 1, 2])
+    with pytest.raises(ValueError, match="exposure has the index labels of y in another order"):
+        GLM.from_arrays(np.arange(3.0), y, exposure=years[::-1])

@@ -1,6 +1,6 @@
 """A frame and a formula, or arrays, to checked matrices and a spec that saves as JSON."""
 
-from pyrocount.design.arrays import read_numbers
+from pyrocount.design.arrays import check_same_order, read_numbers
 from pyrocount.design.checks import require
 from pyrocount.design.frames import Frame, is_frame
 from pyrocount.design.learn import build_design, predictors_of
@@ -19,6 +19,7 @@ __all__ = [
     "Term",
     "build_design",
     "check_reference",
+    "check_same_order",
     "is_frame",
     "predictors_of",
     "read_numbers",

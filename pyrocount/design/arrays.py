@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, Literal
 
 import numpy as np
@@ -95,15 +96,26 @@ def check_alignment(source: Any, frame: Frame, role: str) -> None:
     index = frame.index
     if index is None or not isinstance(source, pd.Series | pd.DataFrame):
         return
-    if (
-        len(source) == len(index)
-        and not source.index.equals(index)
-        and index.isin(source.index).all()
-    ):
+    if _is_reordered(source.index, index):
         raise ValueError(
             f"{role} has the data's index labels in another order. Pass {role}.loc[data.index] "
             f"to match rows by label, or {role}.to_numpy() to match them by position."
         )
+
+
+def check_same_order(**sources: Any) -> None:
+    """The same among series that come without a frame."""
+    series = {role: x for role, x in sources.items() if isinstance(x, pd.Series)}
+    for (first, a), (role, b) in itertools.combinations(series.items(), 2):
+        if _is_reordered(b.index, a.index):
+            raise ValueError(
+                f"{role} has the index labels of {first} in another order. Pass "
+                f"{role}.loc[{first}.index] to match rows by label, or arrays to match by position."
+            )
+
+
+def _is_reordered(index: pd.Index, other: pd.Index) -> bool:
+    return len(index) == len(other) and not index.equals(other) and other.isin(index).all()
 
 
 def read_matrix(source: Any) -> DesignMatrix:

@@ -220,7 +220,7 @@ class ColumnSums(NamedTuple):
     sample: np.ndarray  # any one of them
 
 
-@numba.njit(nogil=True, fastmath=False, _nrt=False)
+@numba.njit(nogil=True, fastmath=False, _nrt=False)  # type: ignore[call-overload]
 def _tally(
     out: np.ndarray, column: int, center: np.ndarray, x: float, weight: float, rows: float
 ) -> None:

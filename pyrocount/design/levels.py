@@ -114,13 +114,24 @@ def match_levels(
     )
 
 
+def _as_float32(level: float) -> float:
+    return float(np.float32(level))
+
+
 def unseen_levels(
     name: str, coded: Coded, rows: np.ndarray, known: Mapping[Level, int]
 ) -> list[Level]:
     """The sorted levels of `rows`. Text in place of numbers, or the reverse, raises."""
     unseen = sorted({coded.levels[at] for at in np.unique(coded.codes[rows])}, key=sort_key)
     was_text = {isinstance(level, str) for level in known}
+    rounded = {_as_float32(level): level for level in known if isinstance(level, float)}
     for level in unseen:
+        twin = rounded.get(_as_float32(level)) if isinstance(level, float) else None
+        if twin is not None and _as_float32(level) in (level, twin):
+            raise ValueError(
+                f"Column {name!r} changed between float32 and float64: {level!r} was {twin!r} in "
+                "training. Convert it back."
+            )
         if isinstance(level, str) not in was_text:
             was, now = ("numbers", "text") if isinstance(level, str) else ("text", "numbers")
             raise ValueError(

@@ -20,13 +20,12 @@ import numba
 import numpy as np
 import torch
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 from numba.core import cgutils
 
-from pyrocount.numerics.simd.kernel import cached
+from pyrocount.numerics.simd.kernel import cached, intrinsic
 
 jit = cached(numba.njit, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
-intrinsic: Any = extending.intrinsic  # its type hints count an argument that callers do not pass
 
 NOT_FINITE = 1
 """The status of a point outside the density's domain. NUTS takes it as a divergence."""

@@ -16,6 +16,7 @@ from pyrocount.design import (
     Frame,
     build_design,
     check_reference,
+    check_same_order,
     is_frame,
     predictors_of,
     read_numbers,
@@ -220,6 +221,7 @@ class ModelSpec:
             given["weights"], "weights", "nonnegative" if self.family.is_count else "positive"
         )
         outcome = read(y, "outcome", "count" if self.family.is_count else "nonnegative")
+        check_same_order(y=y, **given)
         if outcome is not None:
             what = f"The outcome column {y!r}" if isinstance(y, str) else "The outcome"
             exposed = np.ones(len(outcome), bool) if exposure is None else exposure > 0

@@ -140,7 +140,9 @@ class _OnePass(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, request: tuple, *args: Any) -> Tensor:
         formula, key, total, dtype = request
-        wanted, keys, summed = [], (key,), (key,) if total else ()
+        wanted = []
+        keys: tuple[Key, ...] = (key,)
+        summed = keys if total else ()
         for i, needed in enumerate(ctx.needs_input_grad, -1):
             if needed:
                 wanted.append(i)
@@ -205,7 +207,8 @@ class _Transformable(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, dims: tuple, request: tuple, *args: Any) -> tuple[Tensor, int]:
-        return _derivative(*request, _batch_first(args, dims[1:])), 0
+        formula, key, total, dtype = request
+        return _derivative(formula, key, total, dtype, _batch_first(args, dims[1:])), 0
 
 
 def _batch_first(args: Sequence[Any], dims: Sequence[int | None]) -> list[Any]:

@@ -30,7 +30,7 @@ _HALF_DEVIANCES = {
 
 
 @formula
-def deviance(y: Real, family: str, mean: Real, is_log: bool, shape: Real | None) -> Real:
+def deviance(y: Real, family: str, mean: Real, is_log: bool, shape: Real) -> Real:
     """The unit deviance, or NaN for input out of range. ``shape`` is the power, or NB2's r."""
     if family == "normal":
         return 2 * tweedie.normal_half_deviance(y, mean, is_log)

@@ -13,6 +13,7 @@ from pyrocount.design import (
     DesignSpec,
     build_design,
     check_reference,
+    check_same_order,
     predictors_of,
     read_numbers,
 )
@@ -108,6 +109,7 @@ def _read_sample(
     n_rows, n_columns = design.matrix.shape
     if n_columns == 0:
         raise ValueError("X has no columns. Give at least one predictor.")
+    check_same_order(y=y, offset=offset, weights=weights)
     y = read_numbers(
         y, "y", X, n_rows=n_rows, kind="positive" if loss.needs_positive else "nonnegative"
     )

@@ -8,13 +8,13 @@ from collections import deque
 
 import numpy as np
 
+from pyrocount.numerics.simd.launch import is_forked
 from pyrocount.penalized import newton
 from pyrocount.penalized.active_set import Quadratic
 from pyrocount.penalized.coordinate import Coordinates, Step
 from pyrocount.penalized.gradient import Data, evaluate, screen, write_gradient
 from pyrocount.penalized.newton import DEBT, KNOWN, LOSS, STEPS, SWEEPS, State
 from pyrocount.penalized.problem import Problem
-from pyrocount.penalized.threads import is_forked
 
 _FEW_COLUMNS = 32  # up to here, screening costs more than it saves
 _MAX_RESCALINGS = 30

@@ -3,30 +3,21 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from typing import Any, NamedTuple
 
 import numba
 from llvmlite import ir
-from numba import extending
 from numba.core import cgutils, types
 
-from pyrocount.numerics.simd.kernel import cached
-from pyrocount.numerics.simd.launch import _IMPORTING_PROCESS, _parallel_for
+from pyrocount.numerics.simd.kernel import cached, intrinsic
+from pyrocount.numerics.simd.launch import torch_parallel_for
 from pyrocount.penalized.columns import OPTIONS
-
-_intrinsic: Any = extending.intrinsic  # its stubs count the typing context as an argument
 
 MAX_PARTS = 16
 """Work is cut into parts by its size alone, so that the number of threads changes no sum."""
 
 task = cached(numba.cfunc, types.void(types.int64, types.int64, types.voidptr), **OPTIONS)
 """Compiles ``function(first_part, last_part, arguments)``, which starts with `unpack`."""
-
-
-def is_forked() -> bool:
-    """Whether this process is a fork, in which torch's threads would hang."""
-    return os.getpid() != _IMPORTING_PROCESS
 
 
 class Team(NamedTuple):
@@ -38,14 +29,14 @@ class Team(NamedTuple):
 
     @classmethod
     def of(cls, compiled: Any) -> Team:
-        launcher = ctypes.cast(_parallel_for, ctypes.c_void_p).value or 0
+        launcher = ctypes.cast(torch_parallel_for, ctypes.c_void_p).value or 0
         return cls(launcher, compiled.address, 1)
 
 
 TEAM = numba.typeof(Team(0, 0, 0))
 
 
-@_intrinsic
+@intrinsic
 def run_parts(_: Any, team: Any, n_parts: Any, kind: Any, arguments: Any) -> Any:
     """Run the team's task on every part. `arguments` are cast to `kind`, which it unpacks."""
 
@@ -60,7 +51,7 @@ def run_parts(_: Any, team: Any, n_parts: Any, kind: Any, arguments: Any) -> Any
     return types.none(team, types.int64, kind, kind.instance_type), codegen
 
 
-@_intrinsic
+@intrinsic
 def unpack(_: Any, pointer: Any, kind: Any) -> Any:
     """The `arguments` of `run_parts`, given their numba type."""
 

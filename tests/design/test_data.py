@@ -243,3 +243,10 @@ def test_a_day_is_the_same_level_however_it_is_held():
             design = spec.build(new, group_effects="new")
             assert design.groups["day"].codes.tolist() == [0, 1, 2]
             assert design.matrix.toarray().tolist() == [[1, 0], [0, 0], [0, 1]]
+
+
+def test_a_group_that_changed_precision_is_not_taken_as_new():
+    doses = pd.DataFrame({"dose": [0.1, 0.2, 0.1, 0.2]})
+    spec = build_design("y ~ (1|dose)", doses.astype("float32")).spec
+    with pytest.raises(ValueError, match="between float32 and float64"):
+        spec.build(doses, group_effects="new")

@@ -12,9 +12,8 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from pyrocount.numerics.simd.flow import RAMP
 from pyrocount.numerics.simd.jets import Jet, Key, closure, derivative
@@ -24,14 +23,21 @@ from pyrocount.numerics.simd.memory import Operand
 ROWS, SHARED = "<rows>", "<shared>"
 """An argument that has a value per row, and one that has one value for the whole run."""
 
+intrinsic: Any = extending.intrinsic  # its type hints count an argument that callers do not pass
+
 _SIGNATURE = types.void(types.int64, types.CPointer(types.int64))
 _requests: dict[str, tuple] = {}
 
 
 def cached(compiler: Callable[..., Any], *args: Any, **options: Any) -> Callable[[Any], Any]:
-    """A numba decorator that caches on disk, unless no cache folder is writable."""
+    """A numba decorator that caches on disk, unless no cache folder is writable.
+
+    numba notices edits to a function's own file, but not to what it inlines from others. So the
+    name that it files the function under carries a digest of the whole package.
+    """
 
     def decorate(function: Any) -> Any:
+        function.__qualname__ += f"_{_package_digest()}"
         try:
             return compiler(*args, cache=True, **options)(function)
         except RuntimeError as error:
@@ -73,8 +79,8 @@ def kernel(
     """
     name = _digest(repr((formula.__module__, formula.__qualname__, args, outputs, summed)).encode())
     _requests[name] = formula, args, outputs, summed
-    # numba's cache sees this file and the closure, so the closure names the other sources.
-    request = f"{name} {_source_digest(inspect.getfile(formula))}"
+    # numba's cache key includes the closure, which so covers a formula from outside the package.
+    request = f"{name} {_digest(Path(inspect.getfile(formula)).read_bytes())}"
 
     def loop(rows: int, table: Any) -> None:
         _write_loop(request, rows, table)
@@ -88,8 +94,8 @@ def _digest(data: bytes) -> str:
 
 
 @functools.cache
-def _source_digest(formula_file: str) -> str:
-    files = [*sorted(Path(__file__).parents[1].rglob("*.py")), Path(formula_file)]
+def _package_digest() -> str:
+    files = sorted(Path(__file__).parents[2].rglob("*.py"))
     return _digest(b"".join(file.read_bytes() for file in files))
 
 

@@ -38,17 +38,21 @@ _TYPES = {
 
 # From torch's stable C interface. A pool of our own would fight torch's spinning workers for the
 # cores; this one also obeys `torch.set_num_threads`.
-_parallel_for = ctypes.CDLL(
+torch_parallel_for = ctypes.CDLL(
     "torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__
 ).torch_parallel_for
-_parallel_for.argtypes = [*[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_char_p]
+torch_parallel_for.argtypes = [*[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_char_p]
 _IMPORTING_PROCESS = os.getpid()
+
+
+def is_forked() -> bool:
+    """Whether this process is a fork: torch's threads are gone, and waiting for them hangs."""
+    return os.getpid() != _IMPORTING_PROCESS
 
 
 def parallel_for(count: int, grain: int, function: Any, job: bytes | None) -> None:
     """Share ``function(first, last, job)`` over the threads, in parts of ``grain`` or more."""
-    forked = os.getpid() != _IMPORTING_PROCESS  # its threads are gone, and waiting for them hangs
-    _parallel_for(0, count, count if forked else grain, function, job)
+    torch_parallel_for(0, count, count if is_forked() else grain, function, job)
 
 
 def in_parallel(task: Callable[[int], None], count: int) -> None:
