@@ -39,7 +39,7 @@ try:
 finally:
     dist.destroy_process_group()
 
-# Every rank holds the whole posterior, and needs the others no longer.
+# Every rank holds the whole posterior, and can go on alone.
 if rank == 0:
     print(fit)
 expected = fit.draws(shard, sum_by=True, num_draws=200).mean().item()

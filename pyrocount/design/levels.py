@@ -114,7 +114,7 @@ def match_levels(
     )
 
 
-def _as_float32(level: float) -> float:
+def _as_float32(level: Level) -> float:
     return float(np.float32(level))
 
 
