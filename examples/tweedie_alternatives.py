@@ -17,7 +17,7 @@ formula = "rain ~ sqrt(forecast)"
 
 def report(models, new):
     """Fit each model, and score it on later days. A higher elpd is better."""
-    fits = {name: model.fit(draws=500, progress=False) for name, model in models.items()}
+    fits = {name: model.fit(progress=False) for name, model in models.items()}
     print(pd.DataFrame({name: fit.score(new) for name, fit in fits.items()}).T.round(2), "\n")
     return fits
 

@@ -172,14 +172,14 @@ class Frame:
         for name in names:
             column = self.column(name)
             if self.index is not None:
-                columns[name] = column.array
+                columns[name] = column.array.copy()
             elif column_kind(column) == "category":
                 codes, levels = self.levels(name)
                 columns[name] = pd.Categorical.from_codes(codes, levels)
             else:
-                columns[name] = column.to_numpy()
+                columns[name] = column.to_numpy().copy()
         index = pd.RangeIndex(self.n_rows) if self.index is None else self.index
-        return pd.DataFrame(columns, index=index, copy=True)
+        return pd.DataFrame(columns, index=index, copy=False)  # its own copy takes two passes
 
 
 def used_levels(coded: Coded) -> list[Level]:
