@@ -5,8 +5,30 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+
+
+class Timing(NamedTuple):
+    """The seconds of one call on one kind of input, and of the fastest peer at the same job."""
+
+    call: str
+    inputs: str
+    ours: float
+    peer: str
+    theirs: float
+
+    @property
+    def ratio(self):
+        return self.theirs / self.ours
+
+
+def against(call, inputs, ours, peers, seconds=0.1):
+    """Race `ours` with `peers`, a dictionary of named calls."""
+    mine, *others = race(ours, *peers.values(), seconds=seconds)
+    theirs, peer = min(zip(others, peers, strict=True))
+    return Timing(call, inputs, mine, peer, theirs)
 
 
 def race(*calls, seconds=0.5):
