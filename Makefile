@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs bench peers
 
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py
@@ -18,6 +18,17 @@ lint: .venv/installed
 docs: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[docs]"
 	$(BIN)/sphinx-build --quiet --fail-on-warning docs site
+
+bench: .venv/installed peers
+	$(BIN)/python benchmarks/surface.py
+
+peers: .venv-peers/installed
+
+.venv-peers/installed:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv-peers" --channel conda-forge \
+		python=3.12 pip r-base r-cplm r-glmmtmb r-glmnet r-mass r-mgcv r-tweedie
+	.venv-peers/bin/pip install --quiet glum numpyro nutpie "pymc<6" statsmodels superglm
+	touch $@
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -9,6 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+PEERS = Path(os.environ.get("PEERS", Path(__file__).parents[1] / ".venv-peers"))
+"""The environment that `make peers` fills."""
+PEER_PYTHON, RSCRIPT = PEERS / "bin/python", PEERS / "bin/Rscript"
+
 
 class Timing(NamedTuple):
     """The seconds of one call on one kind of input, and of the fastest peer at the same job."""
@@ -55,7 +59,7 @@ def in_peer(command, script, columns):
 
 
 def in_r(library, columns, *expressions, repeats=3):
-    """The median seconds of R expressions over named columns. RSCRIPT names the interpreter."""
+    """The median seconds of R expressions over named columns."""
     rows = len(next(iter(columns.values())))
     lines = [f"suppressMessages(library({library})); file <- file(commandArgs(TRUE), 'rb')"]
     lines += [f"{name} <- readBin(file, 'double', {rows})" for name in columns]
@@ -64,7 +68,7 @@ def in_r(library, columns, *expressions, repeats=3):
             f"{{start <- Sys.time(); {expression}; as.numeric(Sys.time() - start, units='secs')}}"
         )
         lines.append(f"cat(median(replicate({repeats}, {once})), '\\n')")
-    return in_peer(os.environ.get("RSCRIPT", "Rscript"), "\n".join(lines), list(columns.values()))
+    return in_peer(RSCRIPT, "\n".join(lines), list(columns.values()))
 
 
 def header(*titles):
