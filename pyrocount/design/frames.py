@@ -149,7 +149,7 @@ class Frame:
         elif isinstance(column.dtype, pd.CategoricalDtype):
             codes, values, declared = column.array.codes, column.dtype.categories.tolist(), True
         else:
-            codes, distinct = pd.factorize(column.array)
+            codes, distinct = column.array.factorize()
             values, declared = distinct.tolist(), False
         levels = [as_level(value) for value in values]
         what, advice = f"Column {name!r}", "No row is dropped silently: fill in or remove them."
