@@ -1,20 +1,15 @@
-"""The distributions beside their peers: python benchmarks/distributions.py [SECTION ...]
+"""The distributions beside their peers: python benchmarks/distributions.py [SECTION ...]"""
 
-RSCRIPT names an R with tweedie and mgcv, and SUPERGLM_PYTHON a Python with superglm.
-"""
-
-import os
-import subprocess
+import itertools
 import sys
-import tempfile
 
 import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
+from distribution_peers import FAMILIES, rng, tweedie_draw, tweedie_peer
 from pyro.infer.mcmc.util import initialize_model
-from scipy import stats
-from timing import header, in_peer, in_r, race, ratio, row
+from timing import Timing, against, header, race, ratio, row
 
 import pyrocount as pc
 
@@ -24,130 +19,90 @@ REGIMES = {
     "sales": (200, 0.5, 1.3),
     "small dispersion": (1000, 0.01, 1.7),
 }
-SUPERGLM = """
-import sys, timeit, numpy as np
-from superglm import tweedie_logpdf
-y, mu, phi, p = np.fromfile(sys.argv[1]).reshape(4, -1)
-print(np.median(timeit.repeat(lambda: tweedie_logpdf(y, mu, phi[0], p[0]), number=1, repeat=9)))
-"""
-rng = np.random.default_rng(0)
+SIZES = {"log_prob": 600_000, "log_prob and backward": 600_000, "sample": 300_000}
+SIZES |= {"mean and variance": 600_000, "expand": 600_000, "cdf": 40_000, "icdf": 10_000}
 
 
-def numpy_draw(mu, phi, p):
-    scale = phi * mu ** (p - 1)
-    return rng.gamma(rng.poisson(mu / (scale * (2 - p))) * ((2 - p) / (p - 1)), scale * (p - 1))
+def job(method, make, y, q, parameters):
+    """Construct the distribution, as a model does at every step, and call the method."""
+    if method == "log_prob and backward":
+        leaves = [x.detach().requires_grad_() for x in parameters]
+
+        def call():
+            for x in leaves:
+                x.grad = None
+            make(*leaves).log_prob(y).sum().backward()
+
+        return call
+    if method == "mean and variance":
+        return lambda: ((made := make(*parameters)).mean, made.variance)
+    arguments = {"sample": (), "expand": [(4, len(y))], "icdf": [q]}.get(method, [y])
+    return lambda: getattr(make(*parameters), method)(*arguments)
 
 
-def regimes(n, jitter=0.0):
-    for name, (m, phi, p) in REGIMES.items():
-        mu = m * np.exp(rng.normal(size=n) / 2)
-        phi, p = phi * np.exp(jitter * rng.normal(size=n)), p + jitter * rng.uniform(-1, 1, n)
-        yield name, {"y": numpy_draw(mu, phi, p), "mu": mu, "phi": phi, "p": p}
+def peers(name, method, y, q, parameters):
+    family, arrays = FAMILIES[name], [x.numpy() for x in parameters]
+    found = {}
+    if method == "sample":
+        found["NumPy"] = lambda: family.draw(*arrays)
+    if ufunc := getattr(family, method, None):
+        argument = (y if method == "cdf" else q).numpy()
+        found["SciPy"] = lambda: ufunc(argument, *arrays)
+    if family.in_torch:
+        call = job(method, family.in_torch, y, q, parameters)
+        try:
+            call()
+        except (NotImplementedError, AttributeError):
+            pass
+        else:
+            found["Pyro" if name != "Tweedie(power=3)" else "its formula in torch"] = call
+    if not found and method in ("mean and variance", "expand"):
+        found["Pyro's Gamma"] = job(
+            method, FAMILIES["Tweedie(power=2)"].in_torch, y, q, parameters[:2]
+        )
+    return found
 
 
-def with_backward(make, y, *parameters):
-    leaves = [torch.as_tensor(x).requires_grad_() for x in parameters]
-    y = torch.as_tensor(y)
-
-    def call():
-        for x in leaves:
-            x.grad = None
-        make(*leaves).log_prob(y).sum().backward()
-
-    return call
-
-
-def tweedie_value(n=200_000):
-    header("Regime", "pyrocount, ns a row", "superglm", "R tweedie", "Speed-up")
-    for name, data in regimes(n):
-        y, mu, phi, p = torch.tensor(data["y"]), torch.tensor(data["mu"]), *REGIMES[name][1:]
-        (ours,) = race(lambda: pc.Tweedie(mu, phi, p).log_prob(y))
-        (superglm,) = in_peer(os.environ["SUPERGLM_PYTHON"], SUPERGLM, list(data.values()))
-        (r,) = in_r("tweedie", data, "log(dtweedie(y, mu=mu, phi=phi[1], power=p[1]))")
-        row(name, *np.array([ours, superglm, r]) / n * 1e9, ratio(min(superglm, r), ours, 2))
-
-
-def tweedie_gradients(n=200_000):
-    header("Regime", "φ and p", "pyrocount, ns a row", "mgcv", "Speed-up")
-    for jitter, label, target in [(0, "shared", 4), (0.1, "per row", 2)]:
-        for name, data in regimes(n, jitter):
-            y, mu, phi, p = data.values()
-            (ours,) = race(
-                with_backward(pc.Tweedie, y, mu, *[(phi[0], p[0]), (phi, p)][jitter > 0])
-            )
-            index = "" if jitter else "[1]"
-            shape = f"rho=log(phi{index}), theta=qlogis((p{index} - 1.001) / 0.998)"
-            (r,) = in_r("mgcv", data, f"ldTweedie(y, mu, {shape})", repeats=1)
-            row(name, label, ours / n * 1e9, r / n * 1e9, ratio(r, ours, target))
-
-
-def counts():
-    header("Family", "Rows", "dtype", "pyrocount, µs", "Pyro", "Speed-up")
-    pairs = {
-        "NB2": (
-            lambda eta, r: pc.NegativeBinomial2(concentration=r, log_mean=eta),
-            lambda eta, r: dist.NegativeBinomial(r, logits=eta - r.log()),
-        ),
-        "ZIP": (
-            lambda rate, logit: pc.ZeroInflatedPoisson(rate, gate_logits=logit),
-            lambda rate, logit: dist.ZeroInflatedPoisson(rate, gate_logits=logit),
-        ),
-    }
-    for name, makers in pairs.items():
-        for n in (1000, 1_000_000):
+def surface(wanted):
+    for (name, family), (method, large) in itertools.product(FAMILIES.items(), SIZES.items()):
+        for n, shared in itertools.product((400, large), (True, False)[: 1 + bool(family.shape)]):
+            mu = 4 * np.exp(0.8 * rng.normal(size=n))
+            shape = [x * rng.uniform(0.9, 1.1, () if shared else n) for x in family.shape]
+            data = [family.draw(mu, *shape), rng.uniform(1e-3, 1 - 1e-3, n), mu, *shape]
+            outside = None
             for dtype in (torch.float32, torch.float64):
-                eta = 1 + torch.randn(n, dtype=dtype) / 2
-                parameters = (eta, 2.0) if name == "NB2" else (eta.exp(), -1.0)
-                parameters = [torch.as_tensor(x, dtype=dtype) for x in parameters]
-                y = makers[0](*parameters).sample()
-                ours, peer = race(*[with_backward(make, y, *parameters) for make in makers])
-                row(name, n, str(dtype)[6:], ours * 1e6, peer * 1e6, ratio(peer, ours, 2))
+                call = f"{name}.{method}"
+                inputs = f"{n:,} rows, {str(dtype)[6:]}, {'shared' if shared else 'per row'}"
+                if not wanted(call, inputs):
+                    continue
+                y, q, *parameters = (torch.tensor(x, dtype=dtype) for x in data)
+                ours = job(method, family.ours, y, q, parameters)
+                if found := peers(name, method, y, q, parameters):
+                    yield against(call, inputs, ours, found, seconds=0.05)
+                    continue
+                columns = dict(
+                    zip(["y", "u", "mu", "phi", "p"], np.broadcast_arrays(*data), strict=True)
+                )
+                outside = outside or tweedie_peer(method, columns, shared)
+                yield Timing(call, inputs, race(ours, seconds=0.05)[0], *outside)
 
 
-def sampling(n=200_000):
-    header("Regime", "pyrocount, ns a draw", "NumPy", "Speed-up")
-    for name, data in regimes(n):
-        mu, (phi, p) = data["mu"], REGIMES[name][1:]
-        tweedie = pc.Tweedie(torch.tensor(mu), phi, p)
-        ours, peer = race(tweedie.sample, lambda: numpy_draw(mu, phi, p))
-        row(name, ours / n * 1e9, peer / n * 1e9, ratio(peer, ours, 1))
-
-
-def tweedie_quantiles(n=20_000):
-    header("Regime", "cdf, µs a row", "R ptweedie", "Speed-up", "icdf", "R qtweedie", "Speed-up")
-    for name, data in regimes(n):
-        data["u"] = rng.random(n)
-        y, mu, q = (torch.tensor(data[key]) for key in ("y", "mu", "u"))
-        tweedie, cells = pc.Tweedie(mu, *REGIMES[name][1:]), []
-        ours = np.array(race(lambda: tweedie.cdf(y), lambda: tweedie.icdf(q))) / n
-        for mine, call, rows in zip(ours, ["ptweedie(y", "qtweedie(u"], [1000, 100], strict=True):
-            some = {key: column[:rows] for key, column in data.items()}
-            (r,) = in_r("tweedie", some, f"{call}, mu=mu, phi=phi[1], power=p[1])", repeats=1)
-            cells += mine * 1e6, r / rows * 1e6, ratio(r / rows, mine, 5)
-        row(name, *cells)
-
-
-def count_quantiles(n=100_000):
-    header("Family", "Mean", "cdf, ns a row", "SciPy", "Speed-up", "icdf", "SciPy", "Speed-up")
-    for m in (3, 1000):
-        mu, q = m * np.exp(rng.normal(size=n) / 2), rng.random(n)
-        for name, ours, peer, gate in [
-            (
-                "NB2",
-                pc.NegativeBinomial2(torch.tensor(mu), 2.5),
-                stats.nbinom(2.5, 2.5 / (2.5 + mu)),
-                0,
-            ),
-            ("ZIP", pc.ZeroInflatedPoisson(torch.tensor(mu), gate=0.25), stats.poisson(mu), 0.25),
-        ]:
-            y, cells = ours.sample(), []
-            for pair in [
-                (lambda: ours.cdf(y), lambda: gate + (1 - gate) * peer.cdf(y.numpy())),
-                (lambda: ours.icdf(q), lambda: peer.ppf(np.maximum(q - gate, 0) / (1 - gate))),
-            ]:
-                mine, theirs = race(*pair, seconds=0.2)
-                cells += mine / n * 1e9, theirs / n * 1e9, ratio(theirs, mine, 1)
-            row(name, m, *cells)
+def tweedie_regimes(n=200_000):
+    methods = ["log_prob", "log_prob and backward", "cdf", "icdf"]
+    header("Regime", "φ and p", "Call", "pyrocount, ns a row", "Peer", "Its ns", "Speed-up")
+    for (name, (m, phi, p)), method in itertools.product(REGIMES.items(), methods):
+        for shared in (True, False)[: 1 + ("backward" in method)]:
+            mu, jitter = m * np.exp(rng.normal(size=n) / 2), 0 if shared else 0.1
+            shape = phi * np.exp(jitter * rng.normal(size=n)), p + jitter * rng.uniform(-1, 1, n)
+            data = [tweedie_draw(mu, *shape), rng.random(n), mu, *shape]
+            y, q, mean, *rest = map(torch.tensor, data)
+            rest = [x[0] for x in rest] if shared else rest
+            (ours,) = race(job(method, pc.Tweedie, y, q, [mean, *rest]))
+            peer, theirs = tweedie_peer(
+                method, dict(zip(["y", "u", "mu", "phi", "p"], data, strict=True)), shared
+            )
+            label = "shared" if shared else "per row"
+            row(name, label, method, ours / n * 1e9, peer, theirs / n * 1e9, ratio(theirs, ours, 2))
 
 
 def nuts_gradient(n=5000):
@@ -174,51 +129,7 @@ def nuts_gradient(n=5000):
     row("Tweedie", jit * 1e6, eager * 1e6, ratio(eager, jit, 1))
 
 
-FIRST_CALL = """
-import resource, time, pyro, torch
-start = time.perf_counter()
-import pyrocount as pc
-imported = time.perf_counter()
-def call(n):
-    x, a, b = (torch.full(s, 1.5, dtype=torch.float64, requires_grad=True) for s in [(n,), (), ()])
-    pc.{}.log_prob(torch.ones(n, dtype=torch.float64)).sum().backward()
-call(10_000)
-print(imported - start, time.perf_counter() - imported)
-call(10_000_000)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
-"""
-
-
-def start_up():
-    header("Family", "Import after Pyro, s", "First call, cold", "Warm", "Process at 1e7 rows, GB")
-    for make in [
-        "Tweedie(x, a, b)",
-        "NegativeBinomial2(x, a)",
-        "ZeroInflatedPoisson(x, gate_logits=a)",
-    ]:
-        with tempfile.TemporaryDirectory() as cache:
-            command, env = (
-                [sys.executable, "-c", FIRST_CALL.format(make)],
-                {**os.environ, "NUMBA_CACHE_DIR": cache},
-            )
-            cold, warm = (
-                list(map(float, subprocess.check_output(command, env=env).split())) for _ in "12"
-            )
-        row(make.split("(")[0], warm[0], cold[1], warm[1], warm[2])
-
-
-SECTIONS = [
-    tweedie_value,
-    tweedie_gradients,
-    counts,
-    nuts_gradient,
-    sampling,
-    tweedie_quantiles,
-    count_quantiles,
-    start_up,
-]
-
 if __name__ == "__main__":
-    for section in SECTIONS:
+    for section in (tweedie_regimes, nuts_gradient):
         if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
             section()
