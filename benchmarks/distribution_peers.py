@@ -1,4 +1,4 @@
-"""Each family as torch, Pyro, NumPy, SciPy and R have it: (mean, *shape parameters) to an object."""
+"""Each family as torch, Pyro, NumPy, SciPy and R have it, by its mean and shape parameters."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,7 +17,7 @@ rng = np.random.default_rng()
 class Family(NamedTuple):
     ours: Callable
     shape: tuple  # typical values of the parameters after the mean
-    in_torch: Callable | None
+    in_torch: Callable
     draw: Callable  # by NumPy
     cdf: Callable | None = None  # by the ufuncs under scipy.stats, without its overhead
     icdf: Callable | None = None
@@ -28,11 +28,21 @@ def tweedie_draw(mu, phi, p):
     return rng.gamma(rng.poisson(mu / (scale * (2 - p))) * ((2 - p) / (p - 1)), scale * (p - 1))
 
 
-class InverseGaussian(NamedTuple):
-    mu: torch.Tensor
-    phi: torch.Tensor
+class Textbook(dist.TorchDistribution):
+    """What nobody has in torch, as torch.distributions would write it. `log_prob` is for p = 3."""
+
+    arg_constraints = dict.fromkeys(["mu", "phi"], dist.constraints.positive)
+    support = dist.constraints.nonnegative
+
+    def __init__(self, mu, phi, p=3):
+        (self.mu, self.phi), self.p = dist.util.broadcast_all(mu, phi), p
+        super().__init__(self.mu.shape)
+
+    mean = property(lambda self: self.mu)
+    variance = property(lambda self: self.phi * self.mu**self.p)
 
     def log_prob(self, y):
+        self._validate_sample(y)
         squares = (y / self.mu - 1).square() / (y * self.phi)
         return -0.5 * (squares + (2 * torch.pi * self.phi).log() + 3 * y.log())
 
@@ -42,7 +52,7 @@ def nb2_logits(mu, r):
 
 
 FAMILIES = {
-    "Tweedie": Family(pc.Tweedie, (1.7, 1.45), None, tweedie_draw),
+    "Tweedie": Family(pc.Tweedie, (1.7, 1.45), Textbook, tweedie_draw),
     "Tweedie(power=0)": Family(
         lambda mu, phi: pc.Tweedie(mu, phi, 0),
         (1.7,),
@@ -70,7 +80,7 @@ FAMILIES = {
     "Tweedie(power=3)": Family(
         lambda mu, phi: pc.Tweedie(mu, phi, 3),
         (0.3,),
-        InverseGaussian,
+        Textbook,
         lambda mu, phi: rng.wald(mu, 1 / phi),
         lambda y, mu, phi: stats.invgauss.cdf(y, mu * phi, scale=1 / phi),
         lambda q, mu, phi: stats.invgauss.ppf(q, mu * phi, scale=1 / phi),

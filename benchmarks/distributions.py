@@ -1,5 +1,6 @@
 """The distributions beside their peers: python benchmarks/distributions.py [SECTION ...]"""
 
+import contextlib
 import itertools
 import sys
 
@@ -7,7 +8,7 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
-from distribution_peers import FAMILIES, rng, tweedie_draw, tweedie_peer
+from distribution_peers import FAMILIES, Textbook, rng, tweedie_draw, tweedie_peer
 from pyro.infer.mcmc.util import initialize_model
 from timing import Timing, against, header, race, ratio, row
 
@@ -48,18 +49,10 @@ def peers(name, method, y, q, parameters):
     if ufunc := getattr(family, method, None):
         argument = (y if method == "cdf" else q).numpy()
         found["SciPy"] = lambda: ufunc(argument, *arrays)
-    if family.in_torch:
-        call = job(method, family.in_torch, y, q, parameters)
-        try:
-            call()
-        except (NotImplementedError, AttributeError):
-            pass
-        else:
-            found["Pyro" if name != "Tweedie(power=3)" else "its formula in torch"] = call
-    if not found and method in ("mean and variance", "expand"):
-        found["Pyro's Gamma"] = job(
-            method, FAMILIES["Tweedie(power=2)"].in_torch, y, q, parameters[:2]
-        )
+    if name != "Tweedie" or "log_prob" not in method:
+        with contextlib.suppress(NotImplementedError):  # torch lacks most cdfs and quantiles
+            (call := job(method, family.in_torch, y, q, parameters))()
+            found["a textbook class" if family.in_torch is Textbook else "Pyro"] = call
     return found
 
 

@@ -39,6 +39,26 @@ def nb2(y, mu, r):
     return choose + r * mp.log(r / (r + mu)) + y * mp.log(mu / (r + mu))
 
 
+def _beta(a, b, x):
+    """The regularised incomplete beta function, by the fraction of DLMF 8.17.22."""
+    if x > (a + 1) / (a + b + 2):
+        return 1 - _beta(b, a, 1 - x)
+    value, c, d, n = 1, 1, 0, 0
+    while n < 2 or abs(c * d - 1) > 1e-18:
+        m, n = (n + 1) // 2, n + 1
+        top = -(a + m) * (a + b + m) if n % 2 else m * (b - m)
+        term = top * x / ((a + n - 1) * (a + n))
+        c, d = 1 + term / c, 1 / (1 + term * d)
+        value *= c * d
+    return x**a * (1 - x) ** b / (a * mp.beta(a, b) * value)
+
+
+@functools.cache
+def nb2_cdf(y, mu, r):
+    with mp.workdps(30):
+        return float(_beta(mp.mpf(r), mp.mpf(y) + 1, r / (mp.mpf(r) + mu)))
+
+
 @precise
 def inflated(y, log_prob, logit):
     return mp.log((y == 0) * mp.exp(logit) + mp.exp(log_prob)) - mp.log1p(mp.exp(logit))

@@ -11,10 +11,12 @@ from pyro.distributions import TorchDistribution
 from torch import Tensor
 
 from pyrocount.distributions.constraints import NUMBER, PROBABILITY, looks_wrong, require
-from pyrocount.numerics.bridge import evaluate_constant, result_type, working_dtype
+from pyrocount.numerics.bridge import evaluate, evaluate_constant, result_type, working_dtype
 from pyrocount.numerics.count_quantiles import count_cdf, count_icdf
-from pyrocount.numerics.sampling import Rng
-from pyrocount.numerics.simd.launch import broadcast_shape
+from pyrocount.numerics.counts import count_variance
+from pyrocount.numerics.ops import Formula
+from pyrocount.numerics.sampling import Rng, count_draw, draw
+from pyrocount.numerics.simd.launch import broadcast, broadcast_shape
 
 Value = Tensor | float
 
@@ -43,6 +45,7 @@ class Family(TorchDistribution):
 
     arg_constraints: dict[str, Any]
     _advice = ""
+    _sampler: Formula
 
     def __init__(self, given: dict[str, Any], validate_args: bool | None) -> None:
         if validate_args is not None:
@@ -73,15 +76,13 @@ class Family(TorchDistribution):
         new = self.__new__(type(self)) if _instance is None else _instance
         new.__dict__.update(self.__dict__)
         new._batch_shape = torch.Size(batch_shape)
-        if torch.broadcast_shapes(self._batch_shape, batch_shape) != new._batch_shape:
+        if broadcast(self._batch_shape, new._batch_shape) != new._batch_shape:
             raise ValueError(f"Cannot expand {tuple(self._batch_shape)} to {tuple(batch_shape)}.")
         return new
 
     def sample(self, sample_shape: Any = (), *, rng: Rng = None) -> Tensor:
         """Draws that follow ``torch.manual_seed``, or come from a NumPy generator ``rng`` alone."""
-        dtype, wide = self._dtypes()
-        with torch.no_grad():
-            return self._sample(self._extended_shape(sample_shape), wide, rng).to(dtype)
+        return draw(self._sampler, self._extended_shape(sample_shape), rng, *self._parameters())
 
     def log_prob(self, value: Any) -> Tensor:
         """The log mass or density at ``value``, with derivatives of any order."""
@@ -109,7 +110,8 @@ class Family(TorchDistribution):
             require("The argument of icdf", value, PROBABILITY)
         return self._expanded(self._icdf(value))
 
-    def _sample(self, shape: torch.Size, dtype: torch.dtype, rng: Rng) -> Tensor:
+    def _parameters(self) -> tuple:
+        """The arguments that the family's formulas take after their own."""
         raise NotImplementedError
 
     def _log_prob(self, value: Value) -> Tensor:
@@ -123,19 +125,16 @@ class Family(TorchDistribution):
 
     def _argument(self, value: Any) -> Value:
         value = as_value(value)
-        if isinstance(value, Tensor) and self._batch_shape and value.shape != self._batch_shape:
-            sizes = zip(value.shape[::-1], self._batch_shape[::-1], strict=False)
-            if any([a != b and a != 1 and b != 1 for a, b in sizes]):
-                raise ValueError(
-                    f"A value of shape {tuple(value.shape)} does not broadcast with the batch "
-                    f"shape {tuple(self._batch_shape)}."
-                )
+        if isinstance(value, Tensor) and broadcast(value.shape, self._batch_shape) is None:
+            raise ValueError(
+                f"A value of shape {tuple(value.shape)} does not broadcast with the batch "
+                f"shape {tuple(self._batch_shape)}."
+            )
         return value
 
     def _expanded(self, result: Tensor) -> Tensor:
-        if not self._batch_shape or result.shape == self._batch_shape:
-            return result
-        return result.expand(torch.broadcast_shapes(result.shape, self._batch_shape))
+        shape: Any = broadcast(own := result.shape, self._batch_shape)
+        return result if shape is own else result.expand(size=shape)
 
     def _form(self, name: str, other_name: str) -> tuple[Value, bool]:
         """A parameter as given, and whether that is its second form."""
@@ -144,24 +143,17 @@ class Family(TorchDistribution):
 
     def _tensor(self, name: str, dtype: torch.dtype | None = None) -> Tensor:
         """A given parameter, unbroadcast, in ``dtype`` or that of the results."""
-        promoted, device = result_type(list(self._given.values()))
+        promoted, device = result_type(self._given.values())
         value = self._given[name]
         if isinstance(value, Tensor):
             return value.to(device, dtype or promoted)
         return torch.scalar_tensor(value, dtype=dtype or promoted, device=device)
 
-    def _dtypes(self) -> tuple[torch.dtype, torch.dtype]:
-        """That of the results, and the wider one to work in."""
-        dtype, device = result_type(list(self._given.values()))
-        return dtype, working_dtype(device)
+    def _natural(self, name: str) -> Tensor:
+        return self._tensor(name) if name in self._given else self._tensor(f"log_{name}").exp()
 
-    def _natural(self, name: str, dtype: torch.dtype | None = None) -> Tensor:
-        given = name in self._given
-        return self._tensor(name, dtype) if given else self._tensor(f"log_{name}", dtype).exp()
-
-    def _logarithm(self, name: str, dtype: torch.dtype | None = None) -> Tensor:
-        given = name in self._given
-        return self._tensor(name, dtype).log() if given else self._tensor(f"log_{name}", dtype)
+    def _logarithm(self, name: str) -> Tensor:
+        return self._tensor(name).log() if name in self._given else self._tensor(f"log_{name}")
 
 
 def reached(q: Value) -> Value:
@@ -172,21 +164,19 @@ def reached(q: Value) -> Value:
     return q if wide is q else torch.where(q < 1, (wide + below) / 2, wide)
 
 
-def count_quantile(q: Value, *parameters: Any) -> Tensor:
-    dtype = result_type([q, *parameters])[0]
-    return evaluate_constant(count_icdf, reached(q), *parameters, dtype=dtype)
-
-
 class CountFamily(Family):
     """A family on 0, 1, 2, … whose cdf is that of a zero-inflated NB2, or a special case of it."""
 
     _advice = " For a rate, pass the count itself and put the exposure into the mean (exposure=)."
+    _sampler = staticmethod(count_draw)
 
-    def _count_parameters(self) -> tuple:
-        raise NotImplementedError
+    @property
+    def variance(self) -> Tensor:
+        return self._expanded(evaluate(count_variance, *self._parameters()))
 
     def _cdf(self, value: Value) -> Tensor:
-        return evaluate_constant(count_cdf, value, *self._count_parameters())
+        return evaluate_constant(count_cdf, value, *self._parameters())
 
     def _icdf(self, q: Value) -> Tensor:
-        return count_quantile(q, *self._count_parameters())
+        dtype = result_type([q, *self._given.values()])[0]
+        return evaluate_constant(count_icdf, reached(q), *self._parameters(), dtype=dtype)

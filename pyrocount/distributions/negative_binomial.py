@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
-import torch
 from torch import Tensor
 
 from pyrocount.distributions import constraints
 from pyrocount.distributions.base import CountFamily, Value, one_of
-from pyrocount.numerics import sampling
 from pyrocount.numerics.bridge import evaluate
-from pyrocount.numerics.counts import finite, nb2_log_prob
-from pyrocount.numerics.sampling import Rng
-
-
-def gamma_mixed(mean: Tensor, concentration: Tensor, shape: torch.Size, rng: Rng) -> Tensor:
-    """Random Poisson rates whose counts are NB2."""
-    r = finite(concentration)
-    return torch.where(mean >= 0, mean, torch.nan) * (sampling.gamma(r.expand(shape), rng) / r)
+from pyrocount.numerics.counts import nb2_log_prob
 
 
 class NegativeBinomial2(CountFamily):
@@ -30,6 +21,7 @@ class NegativeBinomial2(CountFamily):
         log_mean: log μ, in place of ``mean``.
 
     Example:
+        >>> import torch
         >>> round(NegativeBinomial2(5.0, 1e6).log_prob(torch.tensor(3)).item(), 6)
         -1.963445
     """
@@ -43,19 +35,15 @@ class NegativeBinomial2(CountFamily):
 
     @property
     def mean(self) -> Tensor:
-        return self._natural("mean").expand(self.batch_shape)
+        return self._expanded(self._natural("mean"))
 
     @property
     def log_mean(self) -> Tensor:
-        return self._logarithm("mean").expand(self.batch_shape)
+        return self._expanded(self._logarithm("mean"))
 
     @property
     def concentration(self) -> Tensor:
-        return self._tensor("concentration").expand(self.batch_shape)
-
-    @property
-    def variance(self) -> Tensor:
-        return self.mean * (1 + self.mean / self.concentration)
+        return self._expanded(self._tensor("concentration"))
 
     def __init__(
         self,
@@ -68,13 +56,9 @@ class NegativeBinomial2(CountFamily):
         given = one_of("mean", mean, "log_mean", log_mean)
         super().__init__({**given, "concentration": concentration}, validate_args)
 
-    def _sample(self, shape: torch.Size, dtype: torch.dtype, rng: Rng) -> Tensor:
-        mean, concentration = self._natural("mean", dtype), self._tensor("concentration", dtype)
-        return sampling.poisson(gamma_mixed(mean, concentration, shape, rng), rng)
-
     def _log_prob(self, value: Value) -> Tensor:
         mean, is_log = self._form("mean", "log_mean")
         return evaluate(nb2_log_prob, value, mean, is_log, self._given["concentration"])
 
-    def _count_parameters(self) -> tuple:
+    def _parameters(self) -> tuple:
         return *self._form("mean", "log_mean"), self._given["concentration"], None, False

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import torch
 from torch import Tensor
 
 from pyrocount.distributions import constraints
 from pyrocount.distributions.base import CountFamily, Value, one_of
-from pyrocount.distributions.negative_binomial import gamma_mixed
-from pyrocount.numerics import sampling
-from pyrocount.numerics.bridge import evaluate
-from pyrocount.numerics.counts import zinb_log_prob, zip_log_prob
-from pyrocount.numerics.sampling import Rng
+from pyrocount.numerics.bridge import evaluate, result_type, working_dtype
+from pyrocount.numerics.counts import count_mean, zinb_log_prob, zip_log_prob
 
 
 class _ZeroInflated(CountFamily):
@@ -27,53 +23,31 @@ class _ZeroInflated(CountFamily):
 
     @property
     def rate(self) -> Tensor:
-        return self._natural("rate").expand(self.batch_shape)
+        return self._expanded(self._natural("rate"))
 
     @property
     def log_rate(self) -> Tensor:
-        return self._logarithm("rate").expand(self.batch_shape)
+        return self._expanded(self._logarithm("rate"))
 
     @property
     def gate(self) -> Tensor:
         given = "gate" in self._given
         gate = self._tensor("gate") if given else self._tensor("gate_logits").sigmoid()
-        return gate.expand(self.batch_shape)
+        return self._expanded(gate)
 
     @property
     def gate_logits(self) -> Tensor:
-        dtype, wide = self._dtypes()
-        given = "gate_logits" in self._given
-        logits = self._tensor("gate_logits") if given else self._tensor("gate", wide).logit()
-        return logits.to(dtype).expand(self.batch_shape)
+        if "gate_logits" in self._given:
+            return self._expanded(self._tensor("gate_logits"))
+        dtype, device = result_type(self._parameters())
+        return self._expanded(self._tensor("gate", working_dtype(device)).logit().to(dtype))
 
     @property
     def mean(self) -> Tensor:
-        dtype, wide = self._dtypes()
-        return (self._open(wide) * self._natural("rate", wide)).to(dtype).expand(self.batch_shape)
+        rate, gate = self._form("rate", "log_rate"), self._form("gate", "gate_logits")
+        return self._expanded(evaluate(count_mean, *rate, *gate))
 
-    @property
-    def variance(self) -> Tensor:
-        return self.mean * (1 + self.rate * (self.gate + self._overdispersion()))
-
-    def _open(self, dtype: torch.dtype) -> Tensor:
-        """1 − gate, with all its digits when the gate is nearly closed."""
-        if "gate" in self._given:
-            return 1 - self._tensor("gate", dtype)
-        return torch.sigmoid(-self._tensor("gate_logits", dtype))
-
-    def _overdispersion(self) -> Value:
-        return 0.0
-
-    def _rates(self, shape: torch.Size, dtype: torch.dtype, rng: Rng) -> Tensor:
-        return self._natural("rate", dtype).expand(shape)
-
-    def _sample(self, shape: torch.Size, dtype: torch.dtype, rng: Rng) -> Tensor:
-        rates, opened = self._rates(shape, dtype, rng), self._open(dtype)
-        valid = (opened >= 0) & (opened <= 1) & (rates >= 0)
-        rates = rates.where(sampling.uniform(rates, rng) < opened, 0.0)
-        return sampling.poisson(rates.where(valid, torch.nan), rng)
-
-    def _count_parameters(self) -> tuple:
+    def _parameters(self) -> tuple:
         rate, gate = self._form("rate", "log_rate"), self._form("gate", "gate_logits")
         return *rate, self._given.get("concentration"), *gate
 
@@ -90,6 +64,7 @@ class ZeroInflatedPoisson(_ZeroInflated):
         gate_logits: logit π, in place of ``gate``.
 
     Example:
+        >>> import torch
         >>> ZeroInflatedPoisson(200.0, gate=0.0).log_prob(torch.tensor(0))
         tensor(-200.)
     """
@@ -132,7 +107,7 @@ class ZeroInflatedNegativeBinomial2(_ZeroInflated):
 
     @property
     def concentration(self) -> Tensor:
-        return self._tensor("concentration").expand(self.batch_shape)
+        return self._expanded(self._tensor("concentration"))
 
     def __init__(
         self,
@@ -149,13 +124,5 @@ class ZeroInflatedNegativeBinomial2(_ZeroInflated):
             {**given, **one_of("gate", gate, "gate_logits", gate_logits)}, validate_args
         )
 
-    def _overdispersion(self) -> Value:
-        return 1 / self.concentration
-
-    def _rates(self, shape: torch.Size, dtype: torch.dtype, rng: Rng) -> Tensor:
-        return gamma_mixed(
-            self._natural("rate", dtype), self._tensor("concentration", dtype), shape, rng
-        )
-
     def _log_prob(self, value: Value) -> Tensor:
-        return evaluate(zinb_log_prob, value, *self._count_parameters())
+        return evaluate(zinb_log_prob, value, *self._parameters())

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from pyrocount.distributions import constraints
 from pyrocount.distributions.base import Value, as_value
 from pyrocount.distributions.constraints import Interval, looks_wrong, require
-from pyrocount.numerics.bridge import evaluate, is_eager
+from pyrocount.numerics.bridge import evaluate, is_eager, result_type
 from pyrocount.numerics.losses import loss_term, loss_weight
+from pyrocount.numerics.simd.launch import broadcast
 
 _UNEXPOSED = Interval(0, 0, "[]", "0 where the exposure is 0")
 
@@ -34,14 +35,11 @@ def is_column_of(a: torch.Size, b: torch.Size) -> bool:
 
 def aligned(name: str, value: Any, shape: torch.Size, other: torch.Size) -> Value | None:
     """``value`` laid over ``shape``, which holds the same elements as ``other``, the target's."""
-    if value is None or not isinstance(value := as_value(value), Tensor):
-        return value
-    if value.shape == shape:
+    if value is None or type(value := as_value(value)) is float or value.shape == shape:
         return value
     if is_column_of(value.shape, shape) or value.shape == other:
         return value.reshape(shape)
-    sizes = zip(value.shape[::-1], other[::-1], strict=False)
-    if value.ndim > len(other) or any([a != b and a != 1 for a, b in sizes]):
+    if broadcast(other, value.shape) != other:
         raise ValueError(
             f"{name} has shape {tuple(value.shape)}, which does not fit {tuple(other)}."
         )
@@ -101,20 +99,18 @@ class Loss(nn.Module):
             if mask is not None and getattr(rows[0], "dtype", None) != torch.bool:
                 raise ValueError("mask must be a boolean tensor; for numbers, use weights=.")
 
-        scale, weighted = self._scale, mask is not None or weights is not None
-        fused = self.reduction == "mean" and not weighted and is_eager()
-        if fused:
-            scale = scale / max(y.numel(), 1)
-        formula = loss_term, self._kind, self._family, self._is_log, scale
+        count: Value = 1.0
+        if self.reduction == "mean":
+            if mask is None and weights is None and is_eager():
+                count = float(shape.numel())
+            else:
+                dtype = result_type((y, mean, *rows))[0]
+                count = evaluate(loss_weight, mean.detach(), *rows[:2], total=True, dtype=dtype)
+        formula = loss_term, self._kind, self._family, self._is_log, self._scale, count
         result = evaluate(*formula, y, mean, a, b, *rows, total=self.reduction != "none")
         if self.validate_args and looks_wrong(result):
             self._check(y, mean, *rows)
-        if self.reduction == "none":
-            return result.reshape(wanted)
-        if self.reduction == "mean" and weighted:
-            weight = evaluate(loss_weight, mean.detach(), *rows[:2], total=True)
-            return result / weight.where(weight > 0, 1.0)
-        return result if fused or self.reduction == "sum" else result / max(y.numel(), 1)
+        return result.reshape(wanted) if self.reduction == "none" else result
 
     def extra_repr(self) -> str:
         shown = [f"{name}={getattr(self, name)}" for name in self._shown]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -25,13 +25,13 @@ FLOAT32_DEVICES = {"mps"}
 _PLAIN = {Tensor, torch.nn.Parameter, *PLAIN_PYTHON}
 
 
-def result_type(args: Sequence[Any]) -> tuple[torch.dtype, torch.device]:
+def result_type(args: Iterable[Any]) -> tuple[torch.dtype, torch.device]:
     """The promoted floating dtype of the tensors among ``args``, float32 at least; their device."""
     dtype, device = None, None
     for x in args:
         if type(x) not in PLAIN_PYTHON:
-            if x.is_floating_point() and dtype is not torch.float64:
-                dtype = torch.float64 if x.dtype is torch.float64 else torch.float32
+            if dtype is not torch.float64 and (own := x.dtype).is_floating_point:
+                dtype = own if own is torch.float64 else torch.float32
             if not x.is_cpu:
                 device = x.device
             elif device is None:
@@ -43,22 +43,29 @@ def working_dtype(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type in FLOAT32_DEVICES else torch.float64
 
 
-def evaluate(formula: Formula, *args: Any, total: bool = False) -> Tensor:
+def evaluate(
+    formula: Formula, *args: Any, total: bool = False, dtype: torch.dtype | None = None
+) -> Tensor:
     """``formula(*args)`` elementwise, or with ``total`` its sum.
 
     An argument is a tensor, a float, or an option: ``None``, a boolean or a string.
     """
-    dtype, device = result_type(args)
+    promoted, device = result_type(args)
     if device.type in COMPILED_DEVICES and not (torch.compiler.is_compiling() and _transformed()):
-        return _derivative(formula, (), total, dtype, args)
+        return _derivative(formula, (), total, dtype or promoted, args)
     value = _by_torch(formula, args, device)
-    return (value.sum() if total else value).to(dtype)
+    return (value.sum() if total else value).to(dtype or promoted)
 
 
 def evaluate_constant(formula: Formula, *args: Any, dtype: torch.dtype | None = None) -> Tensor:
     """``formula(*args)``, for a formula without derivatives: asking for one raises."""
-    request = formula, (), False, dtype or result_type(args)[0]
-    return (_Constant if _transformed() else _TraceableConstant).apply(request, *_distinct(args))
+    promoted, device = result_type(args)
+    request = formula, (), False, dtype or promoted
+    if _transformed():
+        return _Constant.apply(request, *_distinct(args))
+    if device.type in COMPILED_DEVICES and is_eager() and not _needs_grad(args):
+        return _run(formula, args, ((),), (), dtype or promoted)[0]
+    return _TraceableConstant.apply(request, *_distinct(args))
 
 
 def is_eager() -> bool:
@@ -72,7 +79,8 @@ def is_eager() -> bool:
 
 def _by_torch(formula: Formula, args: Sequence[Any], device: torch.device) -> Tensor:
     work = working_dtype(device)
-    return formula(*[_as_tensor(x, work, device) for x in args]).expand(broadcast_shape(args))
+    value = formula(*[_as_tensor(x, work, device) for x in args])
+    return _as_tensor(value, work, device).expand(broadcast_shape(args))
 
 
 def _as_tensor(x: Any, dtype: torch.dtype, device: torch.device) -> Any:
@@ -85,6 +93,10 @@ def _transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def _needs_grad(args: Sequence[Any]) -> bool:
+    return torch._C._any_requires_grad(*args) and torch.is_grad_enabled()
+
+
 def _derivative(
     formula: Formula, key: Key, total: bool, dtype: torch.dtype, args: Sequence[Any]
 ) -> Tensor:
@@ -93,7 +105,7 @@ def _derivative(
     if _transformed():
         value = _Transformable.apply((formula, key, False, dtype), *args)
         return value.sum() if total else value
-    if torch.is_grad_enabled() or torch._C._is_tracing():
+    if _needs_grad(args) or torch._C._is_tracing():
         return _apply_one_pass((formula, key, total, dtype), *args)
     return _run(formula, args, (key,), (key,) if total else (), dtype)[0]
 
@@ -229,7 +241,9 @@ _NO_GRADIENT = (
 class _TraceableConstant(torch.autograd.Function):
     """The compiler cannot trace a function that has a ``jvp``, so that is left to a subclass."""
 
-    forward = _Transformable.__dict__["forward"]
+    @staticmethod
+    def forward(request: tuple, *args: Any) -> Tensor:
+        return _run_as_op(request[0], args, ((),), (), request[3])[0]
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
@@ -271,25 +285,23 @@ def _run(
     """Launch the loop; under a tracer, which would record its result as a constant, as an op."""
     traced = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack()
     if not traced and _PLAIN.issuperset(map(type, args)):
-        return _launch(formula, args, keys, summed, dtype)
-    values = [_as_tensor(x, torch.float64, CPU) if isinstance(x, float) else x for x in args]
-    options = ",".join(["" if isinstance(x, Tensor) else str(x) for x in values])
-    derivatives = ",".join([" ".join([str(i) for i in key]) for key in keys])
-    tensors = [x for x in values if isinstance(x, Tensor)]
-    sums = [key in summed for key in keys]
-    return torch.ops.pyrocount.launch(formula.__name__, options, tensors, derivatives, sums, dtype)
+        return launch(formula, args, keys, summed, dtype)
+    return _run_as_op(formula, args, keys, summed, dtype)
 
 
-def _launch(
+def _run_as_op(
     formula: Formula,
     args: Sequence[Any],
     keys: tuple[Key, ...],
     summed: tuple[Key, ...],
     dtype: torch.dtype,
 ) -> list[Tensor]:
-    if len(keys) > 1 or (device := result_type(args)[1]).type in COMPILED_DEVICES:
-        return launch(formula, args, keys, summed, dtype)
-    return [_by_torch(formula, args, device).to(dtype).contiguous()]  # `evaluate_constant` alone
+    values = [_as_tensor(x, torch.float64, CPU) if isinstance(x, float) else x for x in args]
+    options = ",".join(["" if isinstance(x, Tensor) else str(x) for x in values])
+    derivatives = ",".join([" ".join([str(i) for i in key]) for key in keys])
+    tensors = [x for x in values if isinstance(x, Tensor)]
+    sums = [key in summed for key in keys]
+    return torch.ops.pyrocount.launch(formula.__name__, options, tensors, derivatives, sums, dtype)
 
 
 @torch.library.custom_op("pyrocount::launch", mutates_args=())
@@ -305,7 +317,9 @@ def _launch_op(
     args = [literals.get(word, word) if word else next(rest) for word in options.split(",")]
     keys = tuple(tuple(map(int, key.split())) for key in derivatives.split(","))
     summed = tuple(key for key, is_sum in zip(keys, sums, strict=True) if is_sum)
-    return _launch(FORMULAS[name], args, keys, summed, dtype)
+    if (device := result_type(tensors)[1]).type in COMPILED_DEVICES:
+        return launch(FORMULAS[name], args, keys, summed, dtype)
+    return [_by_torch(FORMULAS[name], args, device).to(dtype).contiguous()]  # no derivatives there
 
 
 @_launch_op.register_fake

@@ -4,37 +4,28 @@ from __future__ import annotations
 
 import math
 
-from pyrocount.numerics.counts import is_gate
+from pyrocount.numerics.counts import gate_probability, is_count_family
+from pyrocount.numerics.normal import normal_quantile
 from pyrocount.numerics.ops import (
     Real,
     cases,
-    exp,
     floor,
     formula,
     iterate,
-    log,
     maximum,
     sqrt,
     where,
 )
-from pyrocount.numerics.special import is_nonnegative, natural, softplus
+from pyrocount.numerics.special import is_nonnegative, natural
 from pyrocount.numerics.tails import count_tails
-
-
-def rough_normal_quantile(below: Real, above: Real) -> Real:
-    """Tukey's approximation, good to about 0.02: a starting point for a search."""
-    return 4.91 * (exp(0.14 * log(below)) - exp(0.14 * log(above)))
 
 
 def _parameters(
     mean: Real, is_log: bool, r: Real | None, gate: Real | None, is_logit: bool
 ) -> tuple[Real, Real, Real]:
     """Whether they are valid, the mean and the probability of a structural zero."""
-    valid = is_nonnegative(mean, is_log) if r is None else is_nonnegative(mean, is_log) & (r > 0)
-    if gate is None:
-        return valid, natural(mean, is_log), 0.0
-    closed = exp(-softplus(-gate)) if is_logit else gate
-    return valid & is_gate(gate, is_logit), natural(mean, is_log), closed
+    closed = 0.0 if gate is None else gate_probability(gate, is_logit)
+    return is_count_family(mean, is_log, r, gate, is_logit), natural(mean, is_log), closed
 
 
 def _at_most(k: Real, mu: Real, r: Real | None, closed: Real) -> Real:
@@ -65,7 +56,8 @@ def count_icdf(
 
     def search(q: Real, mu: Real, r: Real, closed: Real) -> Real:
         spread = sqrt(1 / mu if r is None else 1 / mu + 1 / r)
-        root = 1 + spread * (rough_normal_quantile(q - closed, 1 - q) * (1 / 3) - spread * (1 / 9))
+        z = normal_quantile((q - closed) / (1 - closed), (1 - q) / (1 - closed))
+        root = 1 + spread * (z * (1 / 3) - spread * (1 / 9))
         guess = floor(mu * maximum(root * root * root, 0.0) + 0.5)  # Wilson and Hilferty's cube
         stride = maximum(floor(mu * (0.02 * spread + 1e-6)), 1.0)
         return iterate(step, 200, (-1.0, math.inf, guess, stride), q, mu, r, closed)[1]

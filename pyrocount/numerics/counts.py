@@ -32,6 +32,7 @@ from pyrocount.numerics.special import (
     log_mean_over,
     logarithm,
     natural,
+    sigmoid,
     softplus,
     stirling_error,
 )
@@ -115,13 +116,26 @@ def nb2_log_prob(y: Real, mean: Real, is_log: bool, concentration: Real) -> Real
     def log_prob(y: Real, mean: Real, r: Real) -> Real:
         return nb2_saturated(y, r) - nb2_half_deviance(y, mean, is_log, r)
 
-    valid = is_nonnegative(mean, is_log) & (concentration > 0)
+    valid = is_count_family(mean, is_log, concentration)
     supported = is_count(y) & ((y == 0) | is_positive(mean, is_log))
     return checked(valid, supported, log_prob, y, mean, concentration)
 
 
 def is_gate(gate: Real, is_logit: bool) -> Real:
     return gate == gate if is_logit else (gate >= 0) & (gate <= 1)
+
+
+def gate_probability(gate: Real, is_logit: bool) -> Real:
+    return sigmoid(gate) if is_logit else gate
+
+
+def is_count_family(
+    mean: Real, is_log: bool, r: Real | None, gate: Real | None = None, is_logit: bool = False
+) -> Real:
+    """Whether the parameters are in range. ``r`` and ``gate`` are None in a family without them."""
+    valid = is_nonnegative(mean, is_log)
+    valid = valid if r is None else valid & (r > 0)
+    return valid if gate is None else valid & is_gate(gate, is_logit)
 
 
 def zero_inflate(y: Real, log_prob: Real, gate: Real, is_logit: bool) -> Real:
@@ -165,3 +179,20 @@ def zinb_log_prob(
     y: Real, rate: Real, is_log: bool, concentration: Real, gate: Real, is_logit: bool
 ) -> Real:
     return zero_inflate(y, nb2_log_prob(y, rate, is_log, concentration), gate, is_logit)
+
+
+@formula
+def count_mean(rate: Real, is_log: bool, gate: Real, is_logit: bool) -> Real:
+    """(1 − gate) × rate, with all its digits when the gate is nearly closed."""
+    return (sigmoid(-gate) if is_logit else 1 - gate) * natural(rate, is_log)
+
+
+@formula
+def count_variance(
+    rate: Real, is_log: bool, r: Real | None, gate: Real | None, is_logit: bool
+) -> Real:
+    mu, excess = natural(rate, is_log), 0.0 if r is None else 1 / r
+    if gate is None:
+        return mu * (1 + mu * excess)
+    mean = count_mean(rate, is_log, gate, is_logit)
+    return mean * (1 + mu * (excess + gate_probability(gate, is_logit)))

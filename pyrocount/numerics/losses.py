@@ -90,6 +90,7 @@ def loss_term(
     family: str,
     is_log: bool,
     scale: Real,
+    count: Real,
     y: Real,
     mean: Real,
     a: Real | None,
@@ -99,9 +100,10 @@ def loss_term(
     offset: Real | None,
     exposure: Real | None,
 ) -> Real:
-    """``scale`` × weight × the ``"deviance"`` or ``"nll"``; zero where masked, NaN for bad input.
+    """The ``"deviance"`` or ``"nll"`` × weight × ``scale`` / ``count``; NaN for bad input.
 
-    ``a`` is the power, the concentration or the gate's logit, and ``b`` the dispersion.
+    It is zero where masked. ``a`` is the power, the concentration or the gate's logit, and
+    ``b`` the dispersion.
     """
 
     def exposed(y: Real, mean: Real, a: Real, b: Real, exposure: Real) -> Real:
@@ -121,6 +123,7 @@ def loss_term(
         return where(is_nonnegative(weight), weight * value, math.nan)
 
     args = y, mean, a, b, weight, offset, exposure
+    scale = scale / where(count > 0, count, 1.0)
     return scale * (unmasked(*args) if mask is None else cases(mask > 0, unmasked, 0.0, *args))
 
 

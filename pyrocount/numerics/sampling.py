@@ -1,107 +1,103 @@
-"""Random draws that are right for every parameter.
-
-They follow ``torch.manual_seed``, or come from ``rng`` alone if that is a NumPy generator.
-"""
+"""Random draws from each family, or NaN for a parameter out of range."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyrocount.numerics.bridge import evaluate, is_eager
-from pyrocount.numerics.ops import Real, exp, formula, log, maximum, where
-from pyrocount.numerics.simd.launch import in_parallel
-from pyrocount.numerics.tweedie import is_compound
+from pyrocount.numerics.bridge import evaluate, result_type
+from pyrocount.numerics.counts import finite, gate_probability, is_count_family
+from pyrocount.numerics.ops import Formula, Real, cases, exp, formula, maximum, sqrt, where
+from pyrocount.numerics.simd.hashing import SEEDS
+from pyrocount.numerics.simd.launch import CPU, PLAIN_PYTHON, launch
+from pyrocount.numerics.special import is_positive, logarithm, natural
+from pyrocount.numerics.tweedie import is_member
+from pyrocount.numerics.variates import Source, source
 
 Rng: TypeAlias = np.random.Generator | None
 
-_BLOCK = 2**14  # each has its own stream, so the number of threads does not change the draws
-_NEARLY_NORMAL = 1e9
 
-
-def uniform(like: Tensor, rng: Rng) -> Tensor:
-    return torch.rand_like(like) if rng is None else like.new_tensor(rng.random(like.shape))
-
-
-def normal(like: Tensor, rng: Rng) -> Tensor:
-    return torch.randn_like(like) if rng is None else like.new_tensor(rng.normal(size=like.shape))
-
-
-def _draw(
-    by_torch: Callable[[Tensor], Tensor],
-    by_numpy: Callable[..., np.ndarray],
-    parameter: Tensor,
-    rng: Rng,
-) -> Tensor:
-    """NumPy's samplers are up to twice as fast as torch's on the CPU, and can share the cores."""
-    if rng is not None:
-        return parameter.new_tensor(by_numpy(rng, parameter.cpu().numpy()))
-    if not _is_array(parameter) or parameter.numel() < 2048:
-        return by_torch(parameter)
-    seed, values = int(torch.randint(2**62, (), device="cpu")), parameter.reshape(-1).numpy()
-    out = np.empty_like(values)
-
-    def fill(i: int) -> None:
-        block = slice(i * _BLOCK, (i + 1) * _BLOCK)
-        out[block] = by_numpy(np.random.Generator(np.random.SFC64([seed, i])), values[block])
-
-    in_parallel(fill, -(-len(values) // _BLOCK))
-    return torch.from_numpy(out).view(parameter.shape)
-
-
-def _is_array(x: Tensor) -> bool:
-    plain = is_eager() and not torch._C._are_functorch_transforms_active()
-    return plain and type(x) is Tensor and x.is_cpu
-
-
-def _is_known_within(x: Tensor, upper: float) -> bool:
-    return _is_array(x) and x.numpy().min(initial=0) >= 0 and x.numpy().max(initial=0) < upper
-
-
-def poisson(rate: Tensor, rng: Rng) -> Tensor:
-    """One draw per rate; NaN for a negative or NaN rate."""
-
-    def draw(rate: Tensor) -> Tensor:
-        return _draw(torch.poisson, np.random.Generator.poisson, rate, rng)
-
-    if _is_known_within(rate, _NEARLY_NORMAL):
-        return draw(rate)
-    # Rejection samplers lose their acceptance test to rounding at huge rates. There the normal,
-    # corrected for skew, is off by about 1/rate.
-    z, small = normal(rate, rng), (rate >= 0) & (rate < _NEARLY_NORMAL)
-    large = (rate.sqrt() * (rate.sqrt() + z) + (z * z - 1) / 6).round()
-    return torch.where(small, draw(rate.where(small, 0.0)), large)
-
-
-def gamma(shape: Tensor, rng: Rng) -> Tensor:
-    """One draw of unit scale per shape; NaN for a negative or NaN shape."""
-
-    def draw(shape: Tensor) -> Tensor:
-        return _draw(torch._standard_gamma, np.random.Generator.standard_gamma, shape, rng)
-
-    if _is_known_within(shape, math.inf):
-        return draw(shape)
-    usable = (shape > 0) & (shape < math.inf)
-    return torch.where(usable, draw(shape.where(usable, 1.0)), shape.sqrt())
+def draw(sampler: Formula, shape: torch.Size, rng: Rng, *parameters: Any) -> Tensor:
+    """Draws that follow ``torch.manual_seed``, or come from a NumPy generator ``rng`` alone."""
+    dtype, device = result_type(parameters)
+    home = device if rng is None else CPU
+    rows = torch.arange(math.prod(shape), device=home).view(size=shape)
+    args = [x if type(x) in PLAIN_PYTHON else x.detach() for x in parameters]
+    smallest = torch.finfo(dtype).tiny
+    if rng is None:
+        return evaluate(sampler, torch.randint(SEEDS, (), device=home), rows, smallest, *args)
+    args = [x if type(x) in PLAIN_PYTHON else x.cpu() for x in args]
+    seed = float(rng.integers(SEEDS))
+    return launch(sampler, (seed, rows, smallest, *args), ((),), (), dtype)[0].to(device)
 
 
 @formula
-def _summand_count(mu: Real, phi: Real, p: Real) -> Real:
-    return where(is_compound(mu, False, phi, p), exp((2 - p) * log(mu)) / (phi * (2 - p)), math.nan)
+def count_draw(
+    seed: Real,
+    row: Real,
+    smallest: Real,
+    mean: Real,
+    is_log: bool,
+    r: Real | None,
+    gate: Real | None,
+    is_logit: bool,
+) -> Real:
+    """A Poisson count whose rate is gamma given ``r``, and sometimes 0 given a ``gate``."""
+    random = source(seed, row)
+
+    def count(mean: Real, r: Real) -> Real:
+        rate = natural(mean, is_log)
+        if r is not None:
+            rate = rate * (random.gamma(finite(r)) / finite(r))
+        if gate is not None:
+            rate = where(random.uniform() < gate_probability(gate, is_logit), 0.0, rate)
+        return random.poisson(rate)
+
+    return cases(is_count_family(mean, is_log, r, gate, is_logit), count, math.nan, mean, r)
 
 
 @formula
-def _summed(count: Real, draw: Real, rate: Real, alpha: Real, mu: Real, smallest: Real) -> Real:
-    return where(count == 0, 0.0, maximum(draw * (mu / (rate * alpha)), smallest))
+def tweedie_draw(
+    seed: Real,
+    row: Real,
+    smallest: Real,
+    member: str,
+    mean: Real,
+    is_log: bool,
+    phi: Real,
+    p: Real,
+) -> Real:
+    """A positive draw is at least ``smallest``: one that underflows must not pass for a zero."""
+    random = source(seed, row)
+
+    def outcome(mean: Real, phi: Real, p: Real) -> Real:
+        mu = natural(mean, is_log)
+        if member == "normal":
+            return mu + sqrt(phi) * random.normal()
+        if member == "poisson":
+            return phi * random.poisson(mu / phi)
+        if member == "gamma":
+            return maximum(mu * (phi * random.gamma(1 / phi)), smallest)
+        if member == "inverse_gaussian":
+            return maximum(mu * _unit_inverse_gaussian(random, phi * mu), smallest)
+        rate, alpha = exp((2 - p) * logarithm(mean, is_log)) / (phi * (2 - p)), (2 - p) / (p - 1)
+
+        def total(shape: Real) -> Real:
+            return maximum(mu * (random.gamma(shape) / (rate * alpha)), smallest)
+
+        shape = random.poisson(rate) * alpha
+        return cases(is_positive(shape), total, where(shape == 0, 0.0, mu), shape)
+
+    return cases(is_member(member, mean, is_log, phi, p), outcome, math.nan, mean, phi, p)
 
 
-def compound(mu: Tensor, phi: Tensor, p: Tensor, smallest: float, rng: Rng) -> Tensor:
-    """A Tweedie draw per mean, for 1 < p < 2. A positive one is at least ``smallest``."""
-    rate, alpha = evaluate(_summand_count, mu, phi, p), (2 - p) / (p - 1)
-    count = poisson(rate, rng)
-    return evaluate(_summed, count, gamma(count * alpha, rng), rate, alpha, mu, smallest)
+def _unit_inverse_gaussian(random: Source, dispersion: Real) -> Real:
+    """Michael, Schucany and Haas: one of the two roots of a deviance, whose product is 1."""
+    z = random.normal()
+    half = 0.5 * dispersion * z * z
+    root = 1 + half + sqrt(half * (2 + half))
+    return where(random.uniform() * (1 + root) < 1, root, 1 / root)

@@ -53,6 +53,11 @@ def softplus(x: Real) -> Real:
     return where(x > 0, x, 0.0) + log1p(exp(where(x > 0, -x, x)))
 
 
+def sigmoid(x: Real) -> Real:
+    small = exp(where(x > 0, -x, x))
+    return where(x > 0, 1.0, small) / (1 + small)
+
+
 def stirling_error(x: Real) -> Real:
     """δ(x) = log Γ(x + 1) − (x + ½) log x + x − ½ log 2π, for x > 0."""
     small = x < 8

@@ -6,8 +6,6 @@ function ratios* (1992), for the continued fraction.
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -102,22 +100,3 @@ def tail_integral(density: Formula, length: Real) -> Real:
         return (state[0] + look_up(_WEIGHTS, k) * value,), length > 0
 
     return 0.5 * length * iterate(step, len(_NODES), (0.0,), length)[0]
-
-
-def normal_tail(z: Real) -> Real:
-    """P(Z > |z|) for a standard normal."""
-    if isinstance(z, Tensor):
-        return 0.5 * torch.erfc(abs(z) * math.sqrt(0.5))
-    return 0.5 * count_tails(0 * minimum(abs(z), 1.0) + 0.5, 0.5 * z * z)[0]
-
-
-def scaled_normal_tail(z: Real) -> Real:
-    """exp(z²/2) P(Z > z) for z ≥ 0."""
-
-    def laplace_fraction(z: Real) -> Real:
-        value = z
-        for n in range(20, 0, -1):
-            value = z + n / value
-        return 1 / (math.sqrt(2 * math.pi) * value)
-
-    return cases(z > 6, laplace_fraction, lambda z: exp(0.5 * z * z) * normal_tail(z), z)

@@ -69,8 +69,14 @@ def tweedie_saturated(y: Real, dispersion: Real, p: Real) -> Real:
     return cases(y > 0, positive, 0.0, y, dispersion, p)
 
 
-def is_compound(mean: Real, is_log: bool, dispersion: Real, p: Real) -> Real:
-    return is_nonnegative(mean, is_log) & is_positive(dispersion) & (p > 1) & (p < 2)
+def is_member(member: str, mean: Real, is_log: bool, dispersion: Real, p: Real = None) -> Real:
+    """Whether the parameters are in range for the named member; only ``"tweedie"`` reads p."""
+    if member == "normal":
+        return (abs(natural(mean, is_log)) < math.inf) & is_positive(dispersion)
+    if member in ("gamma", "inverse_gaussian"):
+        return is_positive(mean, is_log) & is_positive(dispersion)
+    valid = is_nonnegative(mean, is_log) & is_positive(dispersion)
+    return valid if member == "poisson" else valid & (p > 1) & (p < 2)
 
 
 @formula
@@ -79,7 +85,7 @@ def tweedie_log_prob(y: Real, mean: Real, is_log: bool, dispersion: Real, p: Rea
         return tweedie_saturated(y, phi, p) - tweedie_half_deviance(y, mean, is_log, p) / phi
 
     supported = (y == 0) | (is_positive(y) & is_positive(mean, is_log))
-    valid = is_compound(mean, is_log, dispersion, p)
+    valid = is_member("tweedie", mean, is_log, dispersion, p)
     return checked(valid, supported, log_prob, y, mean, dispersion, p)
 
 
@@ -94,15 +100,15 @@ def normal_log_prob(y: Real, mean: Real, is_log: bool, dispersion: Real) -> Real
     def log_prob(y: Real, mean: Real, phi: Real) -> Real:
         return -normal_half_deviance(y, mean, is_log) / phi - 0.5 * (LOG_2PI + log(phi))
 
-    valid = (abs(natural(mean, is_log)) < math.inf) & is_positive(dispersion)
+    valid = is_member("normal", mean, is_log, dispersion)
     return checked(valid, abs(y) < math.inf, log_prob, y, mean, dispersion)
 
 
 def lattice_index(y: Real, dispersion: Real) -> Real:
-    """y/φ, made a whole number where it is one to float32 rounding."""
+    """y/φ, made a whole number where it is one to float32 rounding. Nothing rounds if φ is 1."""
     ratio = y / dispersion
     nearest = floor(ratio + 0.5)
-    return where(abs(ratio - nearest) <= 2.0**-22 * nearest, nearest, ratio)
+    return where((abs(ratio - nearest) <= 2.0**-22 * nearest) & ~(dispersion == 1), nearest, ratio)
 
 
 @formula
@@ -142,7 +148,7 @@ def gamma_log_prob(y: Real, mean: Real, is_log: bool, dispersion: Real) -> Real:
         saturated = -stirling_error(1 / phi) - 0.5 * (LOG_2PI + log(phi)) - log(y)
         return saturated - gamma_half_deviance(y, mean, is_log) / phi
 
-    valid = is_positive(mean, is_log) & is_positive(dispersion)
+    valid = is_member("gamma", mean, is_log, dispersion)
     return checked(valid, is_positive(y), log_prob, y, mean, dispersion)
 
 
@@ -159,7 +165,7 @@ def inverse_gaussian_log_prob(y: Real, mean: Real, is_log: bool, dispersion: Rea
         saturated = -0.5 * (LOG_2PI + log(phi) + 3 * log(y))
         return saturated - inverse_gaussian_half_deviance(y, mean, is_log) / phi
 
-    valid = is_positive(mean, is_log) & is_positive(dispersion)
+    valid = is_member("inverse_gaussian", mean, is_log, dispersion)
     return checked(valid, is_positive(y), log_prob, y, mean, dispersion)
 
 
@@ -177,3 +183,11 @@ def member_log_prob(y: Real, member: str, mean: Real, is_log: bool, phi: Real, p
     if member == "tweedie":
         return tweedie_log_prob(y, mean, is_log, phi, p)
     return _CLASSICAL[member](y, mean, is_log, phi)
+
+
+@formula
+def tweedie_variance(member: str, mean: Real, is_log: bool, phi: Real, p: Real) -> Real:
+    mu = natural(mean, is_log)
+    if member == "tweedie":
+        return phi * cases(mu == 0, 0.0, lambda m, p: exp(p * logarithm(m, is_log)), mean, p)
+    return math.prod([mu] * list(_CLASSICAL).index(member), start=phi)

@@ -1,15 +1,16 @@
-"""The cdf and quantiles of the continuous Tweedie families.
+"""The cdf and quantiles of the Tweedie family.
 
-All work in units of the mean: v = y/μ has mean 1 and dispersion ξ = φμ^(p−2). A ``_*_tails``
-function returns the mass in (0, v] and the mass above v.
+For p > 1 they work in units of the mean: v = y/μ has mean 1 and dispersion ξ = φμ^(p−2). A
+``_*_tails`` function returns the mass in (0, v] and the mass above v.
 """
 
 from __future__ import annotations
 
 import math
 
-from pyrocount.numerics.count_quantiles import rough_normal_quantile
+from pyrocount.numerics.count_quantiles import count_cdf, count_icdf
 from pyrocount.numerics.counts import poisson_half_deviance, poisson_saturated
+from pyrocount.numerics.normal import normal_cdf, normal_quantile, scaled_normal_tail
 from pyrocount.numerics.ops import (
     Real,
     cases,
@@ -28,12 +29,10 @@ from pyrocount.numerics.ops import (
 from pyrocount.numerics.special import exp_integral, is_positive, logarithm, natural
 from pyrocount.numerics.tails import (
     count_tails,
-    normal_tail,
-    scaled_normal_tail,
     tail_integral,
     tail_length,
 )
-from pyrocount.numerics.tweedie import is_compound, member_log_prob, tweedie_saturated
+from pyrocount.numerics.tweedie import is_member, lattice_index, member_log_prob, tweedie_saturated
 
 _NODES = 128
 _FEW = 48.0  # a Poisson count with a mean up to this stays below _NODES
@@ -46,8 +45,8 @@ def _gamma_tails(v: Real, xi: Real, p: Real) -> tuple[Real, Real]:
 def _inverse_gaussian_tails(v: Real, xi: Real, p: Real) -> tuple[Real, Real]:
     scale = 1 / sqrt(xi * v)
     z = (v - 1) * scale
-    near, far = normal_tail(z), exp(-0.5 * z * z) * scaled_normal_tail((v + 1) * scale)
-    tail = where(z < 0, near + far, maximum(near - far, 0.0))
+    near, far = scaled_normal_tail(abs(z)), scaled_normal_tail((v + 1) * scale)
+    tail = exp(-0.5 * z * z) * where(z < 0, near + far, maximum(near - far, 0.0))
     return where(z < 0, (tail, 1 - tail), (1 - tail, tail))
 
 
@@ -111,13 +110,22 @@ _TAILS = {
 def _standardised(member: str, mean: Real, is_log: bool, phi: Real, p: Real) -> tuple:
     """Whether the parameters are valid, ξ and the mass at zero."""
     xi = phi * exp((p - 2) * logarithm(mean, is_log))
-    if member == "tweedie":
-        return is_compound(mean, is_log, phi, p), xi, exp(-1 / (xi * (2 - p)))
-    return is_positive(mean, is_log) & is_positive(phi), xi, 0 * p
+    atom = exp(-1 / (xi * (2 - p))) if member == "tweedie" else 0 * p
+    return is_member(member, mean, is_log, phi, p), xi, atom
+
+
+def _rate(mean: Real, is_log: bool, phi: Real) -> tuple:
+    """The parameters of the Poisson count y/φ, for :mod:`.count_quantiles`."""
+    return where(is_positive(phi), natural(mean, is_log) / phi, math.nan), False, None, None, False
 
 
 @formula
 def tweedie_cdf(y: Real, member: str, mean: Real, is_log: bool, phi: Real, p: Real) -> Real:
+    if member == "normal":
+        z = (y - natural(mean, is_log)) / sqrt(phi)
+        return where(is_member(member, mean, is_log, phi), normal_cdf(z), math.nan)
+    if member == "poisson":
+        return count_cdf(lattice_index(y, phi), *_rate(mean, is_log, phi))
     valid, xi, atom = _standardised(member, mean, is_log, phi, p)
 
     def cdf(v: Real, xi: Real, p: Real, atom: Real) -> Real:
@@ -144,13 +152,18 @@ def tweedie_icdf(
 
     The quantile is 0 if the mass at zero is ``reached`` or more, and else at least ``smallest``.
     """
+    if member == "normal":
+        y = natural(mean, is_log) + sqrt(phi) * normal_quantile(q, 1 - q)
+        return where(is_member(member, mean, is_log, phi), y, math.nan)
+    if member == "poisson":
+        return phi * count_icdf(reached, *_rate(mean, is_log, phi))
 
     def search(q: Real, xi: Real, p: Real, atom: Real) -> Real:
         upper, positive = 1 - q < q - atom, 1 - atom
         target, sign = where(upper, (1 - q, -1.0), (q - atom, 1.0))
         variance = log1p(maximum(xi * positive - atom, 1e-30))  # of a matching lognormal's log
         width = minimum(sqrt(variance), 1.0)
-        z = rough_normal_quantile((q - atom) / positive, (1 - q) / positive)
+        z = normal_quantile((q - atom) / positive, (1 - q) / positive)
         guess = z * sqrt(variance) - 0.5 * variance - log(positive)
 
         def step(_: Real, state: tuple, q: Real) -> tuple:

@@ -236,3 +236,11 @@ def test_concurrent_use(runner):
     for case, (value, mean) in zip(cases, results, strict=True):
         assert_close(value, case.log_prob(case.y()))
         assert abs(mean - case.make().mean) < 6 * case.make().stddev / 20_000**0.5
+
+
+@every_case
+def test_shapes_on_the_meta_device(case):
+    dist, y = case.make(*[x.to("meta") for x in case.tensors((5,))]), case.y().to("meta")
+    for result in (dist.log_prob(y), dist.cdf(y), dist.icdf(0.5), dist.sample(), dist.variance):
+        assert result.is_meta
+        assert result.shape == (5,)

@@ -2,6 +2,7 @@
 
 import math
 
+import mpmath as mp
 import numpy as np
 import pytest
 import torch
@@ -79,20 +80,53 @@ def mixed_fit(draws, cdf):
 
 
 @every_case
-@pytest.mark.parametrize("chunk", [1000, 40_000])  # torch's samplers, and NumPy's on threads
-def test_draws_fit_the_oracle_and_follow_the_seed(case, chunk):
+def test_draws_fit_the_oracle_and_follow_the_seed(case, path):
     dist = case.make(*case.tensors())
-    draws = torch.cat([dist.sample((chunk,)) for _ in range(40_000 // chunk)])
+    draws = torch.cat([dist.sample((1000,)) for _ in range(40)]).cpu()
     assert (discrete_fit if case.step else mixed_fit)(draws.numpy(), case.oracle.cdf) > ALPHA
     torch.manual_seed(0)
-    assert torch.equal(dist.sample((chunk,)), draws[:chunk])
-    assert not torch.equal(dist.sample((chunk,)), draws[:chunk])
+    assert torch.equal(dist.sample((1000,)).cpu(), draws[:1000])
+    assert not torch.equal(dist.sample((1000,)).cpu(), draws[:1000])
+
+
+@pytest.mark.parametrize("rate", [1e-3, 0.7, 9, 39.99, 40, 55, 3e3, 1e7])
+def test_poisson_draws_fit_far_into_both_tails(rate):
+    draws, truth = pc.Tweedie(doubles(rate), 1.0, 1).sample((2_000_000,)), stats.poisson(rate)
+    edges = np.unique(truth.ppf(stats.norm.cdf(np.linspace(-4.2, 4.2, 60))))
+    expected = np.diff(truth.cdf(edges), prepend=0, append=1) * len(draws)
+    observed = np.bincount(np.searchsorted(edges, draws.numpy()), minlength=len(expected))
+    assert stats.chisquare(observed, expected).pvalue > ALPHA
+
+
+@pytest.mark.parametrize("shape", [0.05, 0.999, 1, 2.5, 1e3, 1e18])
+def test_gamma_draws_fit_far_into_both_tails(shape):
+    draws = pc.Tweedie(doubles(1), 1 / shape, 2).sample((2_000_000,))
+    truth = stats.gamma(shape, scale=1 / shape) if shape < 1e9 else stats.norm(1, shape**-0.5)
+    levels = stats.norm.cdf(np.linspace(-4.2, 4.2, 60))
+    observed = np.bincount(np.searchsorted(truth.ppf(levels), draws.numpy()), minlength=61)
+    assert stats.chisquare(observed, np.diff(levels, prepend=0, append=1) * 2e6).pvalue > ALPHA
+
+
+def test_draws_are_independent_across_rows_and_calls_and_of_the_thread_count():
+    dist, threads = pc.Tweedie(doubles(0), 1.0, 0), torch.get_num_threads()
+    draws = torch.stack([dist.sample((20_000,)) for _ in range(20)])
+    cells = (draws.sigmoid() * 4).long()
+    pairs = [(cells[:, :-lag:2], cells[:, lag::2]) for lag in (1, 33, 4097)]
+    for a, b in [*pairs, (cells[::2], cells[1::2])]:
+        table = torch.bincount((4 * a + b).flatten()).view(4, 4)
+        assert stats.chi2_contingency(table).pvalue > ALPHA
+    assert len(draws.unique()) == draws.numel()
+    torch.manual_seed(0)
+    torch.set_num_threads(3)
+    again = dist.sample((20_000,))
+    torch.set_num_threads(threads)
+    assert torch.equal(again, draws[0])
 
 
 @every_case
-def test_draws_from_a_generator_leave_the_global_seed_alone(case):
+def test_draws_from_a_generator_leave_the_global_seed_alone(case, path):
     dist, state = case.make(*case.tensors()), torch.get_rng_state()
-    draws = dist.sample((20_000,), rng=np.random.default_rng(0))
+    draws = dist.sample((20_000,), rng=np.random.default_rng(0)).cpu()
     assert (discrete_fit if case.step else mixed_fit)(draws.numpy(), case.oracle.cdf) > ALPHA
     assert dist.sample(rng=np.random.default_rng(0)).shape == ()
     assert torch.equal(torch.get_rng_state(), state)
@@ -107,8 +141,8 @@ def test_tweedie_draws_fit_the_cdf(row):
 
 
 @pytest.mark.parametrize("rate", [5e8, 1e14, 1e22])
-def test_huge_counts_are_drawn_with_the_right_spread(rate):
-    draws = pc.NegativeBinomial2(doubles(rate), math.inf).sample((20_000,))
+def test_huge_counts_are_drawn_with_the_right_spread(rate, path):
+    draws = pc.NegativeBinomial2(doubles(rate), math.inf).sample((20_000,)).cpu()
     assert stats.kstest((draws - rate) / rate**0.5, "norm").pvalue > ALPHA
 
 
@@ -147,10 +181,12 @@ def test_count_cdf_and_quantiles_over_a_wide_range(path):
     rng = np.random.default_rng(0)
     r, q = 10 ** rng.uniform(-3, 7, 2000), rng.random(2000)
     success = 1 / (1 + 10 ** rng.uniform(-3, 8, 2000) / r)
-    dist = pc.NegativeBinomial2(doubles(r * (1 - success) / success), doubles(r))
+    mu = r * (1 - success) / success
+    dist = pc.NegativeBinomial2(doubles(mu), doubles(r))
     k = dist.icdf(doubles(q))
     np.testing.assert_array_equal(k.cpu(), stats.nbinom.ppf(q, r, success))
-    np.testing.assert_allclose(dist.cdf(k).cpu(), stats.nbinom.cdf(k.cpu(), r, success), 0, 1e-11)
+    truth = list(map(oracles.nb2_cdf, k.tolist(), mu, r))  # SciPy 1.15 is off by 4e-10
+    np.testing.assert_allclose(dist.cdf(k).cpu(), truth, rtol=0, atol=1e-11)
 
 
 @over("nb2", "zip", "zinb", "poisson")
@@ -166,3 +202,31 @@ def test_the_ends(case):
     assert dist.cdf(torch.tensor([-math.inf, -1e30, 1e30, math.inf])).tolist() == [0, 0, 1, 1]
     lowest = -math.inf if case.fixed.get("power") == 0 else 0
     assert dist.icdf(torch.tensor([0.0, 1.0])).tolist() == [lowest, math.inf]
+
+
+def test_the_normal_cdf_and_quantiles_keep_their_digits_and_slopes(path):
+    z = np.concatenate([np.linspace(-37, 8, 91), np.linspace(-3.5, 3.5, 57)])
+    truth, density = (np.array([float(f(x)) for x in z]) for f in (mp.ncdf, mp.npdf))
+    dist, y = pc.Tweedie(0.0, 1.0, 0), doubles(z, requires_grad=True)
+    cdf = dist.cdf(y)
+    np.testing.assert_array_less(abs(cdf.detach().cpu().numpy() / truth - 1), 5e-16 * (2 + z * z))
+    np.testing.assert_allclose(torch.autograd.grad(cdf.sum(), y)[0].cpu(), density, rtol=1e-12)
+    q = doubles(truth[z <= 0], requires_grad=True)
+    quantiles = dist.icdf(q)
+    np.testing.assert_allclose(quantiles.detach().cpu(), z[z <= 0], rtol=1e-15, atol=3e-16)
+    slopes = torch.autograd.grad(quantiles.sum(), q)[0].cpu()
+    np.testing.assert_allclose(slopes, 1 / density[z <= 0], rtol=1e-12)
+
+
+@every_case
+def test_the_slopes_of_the_moments(case, path):
+    def moments(*parameters):
+        dist = case.make(*parameters)
+        return dist.mean + 2 * dist.variance
+
+    assert torch.autograd.gradcheck(moments, case.tensors(grad=True))
+
+
+def test_a_plain_poisson_cdf_steps_at_the_integers_however_large():
+    cdf = pc.Tweedie(3e6, 1.0, 1).cdf(doubles(3e6 - 0.25))
+    assert cdf.item() == pytest.approx(stats.poisson.cdf(3e6 - 1, 3e6), abs=1e-9)

@@ -28,6 +28,19 @@ _LOG2_TAIL = 1.4286068203094173e-06
 _SQRT_HALF_BITS = struct.unpack("q", struct.pack("d", math.sqrt(0.5)))[0]
 _SHORT_INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
 
+# Chebyshev interpolants by mpmath of (eʳ − 1 − r)/r², and of (2 artanh s − 2s)/s³ in s².
+# fmt: off
+_EXP = [
+    0.5000000000000001, 0.16666666666666669, 0.041666666666624164, 0.008333333333330065,
+    0.0013888888917196719, 0.00019841269863040545, 2.4801521322368692e-05, 2.7557268480310024e-06,
+    2.7620075879983367e-07, 2.5100375832561234e-08,
+]
+_LOG = [
+    0.666666666666667, 0.39999999999899505, 0.28571428625975487, 0.2222221113479508,
+    0.18182889125261723, 0.15331721600556042, 0.14616449685043406,
+]
+# fmt: on
+
 
 @dataclass
 class Code:
@@ -139,19 +152,23 @@ class Lanes:
 
     def _exp_parts(self) -> tuple[Lanes, Lanes, Lanes]:
         """k, eʳ − 1 and eˣ, where x = k log 2 + r."""
-        x = (self < -750).select(-750, (self > 710).select(710, self))  # 0 and inf from there on
-        k = (x * (1 / math.log(2)) + 0.5).floor()
+
+        def factor(builder: ir.IRBuilder, biased: ir.Value, which: int) -> ir.Value:
+            bits = builder.bitcast(biased, INTEGERS)
+            half = builder.lshr(bits, constant(1, INTEGERS))
+            exponent = builder.sub(bits, half) if which else half
+            return builder.bitcast(builder.shl(exponent, constant(52, INTEGERS)), FLOATS)
+
+        x = (self > 710).select(710, self)  # inf from there on
+        x = (x < -750).select(-750, x)
+        # The sum rounds to a whole number, and its low bits are k plus twice the exponent's bias.
+        biased = x * (1 / math.log(2)) + (2.0**52 + 2046)
+        k = biased - (2.0**52 + 2046)
         r = x - k * _LOG2_HEAD - k * _LOG2_TAIL
-        excess = r + r * r * r.polynomial([1 / math.factorial(n) for n in range(2, 14)])
-        half = (k * 0.5).floor()  # 2ᵏ in two factors, each of them a normal number
-        return k, excess, (1 + excess) * half._exp2() * (k - half)._exp2()
-
-    def _exp2(self) -> Lanes:
-        def shift(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
-            bits = builder.shl(builder.bitcast(x, INTEGERS), constant(52, INTEGERS))
-            return builder.bitcast(bits, FLOATS)
-
-        return emit(shift, self + (2.0**52 + 1023))  # the sum's low bits are the biased exponent
+        excess = r + r * r * r.polynomial(_EXP)
+        # 2ᵏ in two factors, each of them a normal number.
+        first, second = (emit(functools.partial(factor, which=i), biased) for i in (0, 1))
+        return k, excess, (first + first * excess) * second
 
     def exp(self) -> Lanes:
         return self._exp_parts()[2]
@@ -171,21 +188,23 @@ class Lanes:
             bits = builder.sub(builder.bitcast(x, INTEGERS), builder.shl(k, constant(52, INTEGERS)))
             return builder.bitcast(bits, FLOATS)
 
+        def as_float(builder: ir.IRBuilder, k: ir.Value) -> ir.Value:  # k + 1.5·2⁵²
+            return builder.bitcast(builder.add(k, constant(0x4338 << 48, INTEGERS)), FLOATS)
+
         # x = 2ᵏ(1 + f) with 1 + f in [√½, √2), and log(1 + f) = 2 artanh(f / (2 + f)).
         subnormal = self < 2.0**-1022
         x = subnormal.select(self * 2.0**54, self)
         bits = emit(exponent, x)
         f = emit(mantissa, x, bits) - 1
-        k = emit(lambda b, k: b.sitofp(b.trunc(k, _SHORT_INTEGERS), FLOATS), bits)
-        k = subnormal.select(k - 54, k)
+        k = emit(as_float, bits) - subnormal.select(1.5 * 2.0**52 + 54, 1.5 * 2.0**52)
         if excess is not None:
             f = (k == 0).select(excess, f)
         s = f / (2 + f)
         square = s * s
-        tail = square * square.polynomial([2 / (2 * n + 1) for n in range(1, 11)])
+        tail = square * square.polynomial(_LOG)
         value = k * math.log(2) + (f - s * (f - tail))
-        edge = (self == 0).select(-math.inf, (self > 0).select(self, math.nan))
-        return ((self > 0) & (self < math.inf)).select(value, edge)
+        value = (self < math.inf).select(value, self)
+        return (self > 0).select(value, (self == 0).select(-math.inf, math.nan))
 
     def log1p(self) -> Lanes:
         return (1 + self).log(self)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import math
 import os
 import struct
 import sys
@@ -28,6 +27,7 @@ CPU = torch.device("cpu")
 PLAIN_PYTHON = {type(None), bool, str, float}
 """What an argument is if not a tensor. `isinstance(x, Tensor)` is slow to say no."""
 
+_SCALAR = torch.Size()
 _SHORTEST_LINE = 256  # shorter rows of a broadcast are cheaper to copy out than to run one by one
 _TYPES = {
     torch.float64: memory.FLOAT64,
@@ -74,12 +74,28 @@ def in_parallel(task: Callable[[int], None], count: int) -> None:
         raise errors[0] if errors else KeyboardInterrupt
 
 
+def broadcast(a: torch.Size, b: torch.Size) -> torch.Size | None:
+    """The shape that both broadcast to, if any. torch's own function is as slow as a launch."""
+    if a == b or not len(b):
+        return a
+    if not len(a):
+        return b
+    sizes = list(a if len(a) > len(b) else b)
+    for i in range(-min(len(a), len(b)), 0):
+        if a[i] != b[i] and a[i] != 1 and b[i] != 1:
+            return None
+        sizes[i] = b[i] if a[i] == 1 else a[i]
+    return torch.Size(sizes)
+
+
 def broadcast_shape(args: Sequence[Any]) -> torch.Size:
     """The shape that the tensors among ``args`` broadcast to."""
-    shape = torch.Size()
+    shape = _SCALAR
     for x in args:
         if type(x) not in PLAIN_PYTHON and len(other := x.shape) and other != shape:
-            shape = torch.broadcast_shapes(shape, other) if len(shape) else other
+            if (both := broadcast(shape, other)) is None:
+                raise RuntimeError(f"Shapes {tuple(shape)} and {tuple(other)} do not broadcast.")
+            shape = both
     return shape
 
 
@@ -100,55 +116,54 @@ def launch(
 ) -> list[Tensor]:
     """The derivatives ``keys`` of ``formula(*args)``, those in ``summed`` as totals."""
     shape = broadcast_shape(args)
-    size = math.prod(shape)
+    size = shape.numel()
     columns = shape[-1] if shape and shape[-1] >= _SHORTEST_LINE else size
-    kinds: list[Any] = []
+    kinds, layout = list(args), ""
     table: list[Any] = []  # an address and a type per operand
-    strides: list[int] = []  # and its bytes per line, per column and per block
-    alive, outputs, layout = [], [], ""
-    for x in args:
-        if type(x) not in PLAIN_PYTHON:
-            if x.dtype not in _TYPES or x.is_neg() or x._is_zerotensor():
+    operands: list[Any] = []  # and its tensor, kept alive, with its steps per line and column
+    for i, x in enumerate(args):
+        if (kind := type(x)) not in PLAIN_PYTHON:
+            if (code := _TYPES.get(x.dtype)) is None or x.is_neg() or x._is_zerotensor():
                 x = _readable(x)
+                code = _TYPES[x.dtype]
             if (count := x.numel()) == 1:
                 line = column = 0
             elif count == size and x.is_contiguous():
                 line, column = columns, 1
             else:
-                x = x.expand(shape).reshape(size // max(columns, 1), columns)
+                x = x.expand(size=shape).reshape(size // max(columns, 1), columns)
                 x = x if x.stride(1) <= 1 else x.contiguous()
                 line, column = x.stride()
-            alive.append(x)
-            kinds.append(ROWS if column else SHARED)
-            table += x.data_ptr(), _TYPES[x.dtype]
-            strides += line * x.itemsize, column * x.itemsize, 0
+            kinds[i] = ROWS if column else SHARED
+            operands.append((x, line, column))
+            table += x.data_ptr(), code
             layout += "qq"
-        elif type(x) is float:
-            kinds.append(SHARED)
+        elif kind is float:
+            kinds[i] = SHARED
+            operands.append((None, 0, 0))
             table += x, memory.NUMBER
-            strides += 0, 0, 0
             layout += "dq"
-        else:
-            kinds.append(x)
 
-    loop = kernel(formula, tuple(kinds), keys, summed)
+    loop, outputs = kernel(formula, tuple(kinds), keys, summed), []
     layout += "qq" * len(keys)
     if size == columns <= BLOCK:
         for key in keys:
-            outputs.append(
-                out := torch.empty(size=() if key in summed else shape, dtype=dtype, device=CPU)
-            )
+            out = torch.empty(size=() if key in summed else shape, dtype=dtype, device=CPU)
+            outputs.append(out)
             table += out.data_ptr(), _TYPES[dtype]
         loop.call(size, struct.pack(layout, *table))
         return outputs
 
+    strides: list[int] = []  # each operand's bytes per line, per column and per block
+    for x, line, column in operands:
+        strides += (0, 0, 0) if x is None else (line * x.itemsize, column * x.itemsize, 0)
     blocks = size // columns * -(-columns // BLOCK)
     for key in keys:
         if key in summed:
             out = torch.empty(blocks, dtype=torch.float64, device=CPU)
             strides += 0, 0, out.itemsize
         else:
-            out = torch.empty(shape, dtype=dtype, device=CPU)
+            out = torch.empty(size=shape, dtype=dtype, device=CPU)
             strides += columns * out.itemsize, out.itemsize, 0
         outputs.append(out)
         table += out.data_ptr(), _TYPES[out.dtype]
