@@ -9,7 +9,7 @@ import numpy as np
 
 from pyrocount.design.checks import require
 from pyrocount.design.formula import TRANSFORMS, Node
-from pyrocount.design.frames import Coded, Frame
+from pyrocount.design.frames import Frame
 from pyrocount.design.transforms import State, apply_state
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -34,7 +34,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 class Evaluator:
-    """Reads each column of `frame` once, and computes expressions from them.
+    """Computes expressions from the columns of `frame`.
 
     Args:
         frame: the data.
@@ -48,14 +48,6 @@ class Evaluator:
         self.frame = frame
         self.states = states
         self.advice = advice
-        self._coded: dict[str, Coded] = {}
-
-    def coded(self, name: str) -> Coded:
-        if name not in self._coded:
-            codes, levels, declared = self.frame.coded(name)
-            small = codes.astype(np.min_scalar_type(len(levels)))
-            self._coded[name] = Coded(small, levels, declared)
-        return self._coded[name]
 
     def values(self, node: Node, advice: str = "Change the term, or remove these rows.") -> Any:
         """A finite vector, or (column, row) for a polynomial or a spline."""

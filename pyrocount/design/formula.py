@@ -102,6 +102,7 @@ class _Parser:
             if (kind := match.lastgroup)
         ]
         self.tokens += [_Token("end", "", len(text), len(text))] * 3
+        self.unquoted = tuple(t.text if t.kind != "quoted" else None for t in self.tokens)
         self.at = 0
         self.depth = 0
         self.intercept = True
@@ -119,8 +120,7 @@ class _Parser:
         self.fail(f"{token.text!r} at position {token.start} is not allowed there. {advice}")
 
     def sees(self, *texts: str) -> bool:
-        ahead = self.tokens[self.at : self.at + len(texts)]
-        return all(t.text == s and t.kind != "quoted" for t, s in zip(ahead, texts, strict=True))
+        return self.unquoted[self.at : self.at + len(texts)] == texts
 
     def accept(self, *texts: str) -> bool:
         found = self.sees(*texts)

@@ -17,6 +17,7 @@ Level = str | int | float | bool
 
 _NUMBER_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 _TIME_OBJECTS = ("datetime", "datetime64", "date", "time", "timedelta", "timedelta64", "period")
+_GLANCE = 10_000  # rows, in which most columns show all their levels
 _DAY = re.compile(r"(\d{4}-\d\d-\d\d)( 00:00:00)?")
 
 
@@ -97,6 +98,8 @@ def series_numbers(column: Any, what: str, advice: str) -> np.ndarray:
 class Frame:
     """A pandas or polars frame whose columns are checked as they are read.
 
+    It remembers what it has read, and so does a ``Frame`` of it: keep it for one call only.
+
     Example:
         >>> Frame({"area": ["B", "A", "B"]}).levels("area")
         (array([1, 0, 1], dtype=int32), ('A', 'B'))
@@ -104,8 +107,9 @@ class Frame:
 
     def __init__(self, data: Any) -> None:
         if isinstance(data, Frame):
-            data = data.native
-        elif isinstance(data, Mapping):
+            vars(self).update(vars(data))
+            return
+        if isinstance(data, Mapping):
             scalars = all(np.ndim(column) == 0 for column in data.values())
             data = pd.DataFrame(dict(data), index=[0] if scalars else None)
         elif _is_polars(data, "LazyFrame"):
@@ -118,6 +122,8 @@ class Frame:
         keys = data.columns if self.index is None else data.columns.tolist()
         self.names: list[str] = [str(key) for key in keys]
         self._keys = dict(zip(self.names, keys, strict=True))
+        self._columns: dict[str, Any] = {}  # pandas is slow to hand one out
+        self._coded: dict[str, Coded] = {}
 
     def column(self, name: str) -> Any:
         """The native series."""
@@ -130,7 +136,9 @@ class Frame:
             )
         if len(self._keys) < len(self.names) and self.names.count(name) > 1:
             raise ValueError(f"The data has several columns named {name!r}. Keep one of them.")
-        return self.native[self._keys[name]]
+        if name not in self._columns:
+            self._columns[name] = self.native[self._keys[name]]
+        return self._columns[name]
 
     def kind(self, name: str) -> str:
         return column_kind(self.column(name))
@@ -143,6 +151,11 @@ class Frame:
 
     def coded(self, name: str) -> Coded:
         """A column of any type as codes into its distinct values, unused categories included."""
+        if name not in self._coded:
+            self._coded[name] = self._code(name)
+        return self._coded[name]
+
+    def _code(self, name: str) -> Coded:
         column = self.column(name)
         if self.index is None:
             codes, values, declared = _code_polars(column)
@@ -157,7 +170,7 @@ class Frame:
         if any(isinstance(level, float) for level in levels):
             finite = np.array([not isinstance(v, float) or np.isfinite(v) for v in levels])
             require(finite[codes], what, "is missing or infinite", None, advice, self)
-        return Coded(codes, levels, declared)
+        return Coded(codes.astype(np.min_scalar_type(len(levels))), levels, declared)
 
     def levels(self, name: str) -> tuple[np.ndarray, tuple[Level, ...]]:
         """Each row's position among the levels that occur: in category order, else sorted."""
@@ -175,7 +188,9 @@ class Frame:
                 columns[name] = column.array.copy()
             elif column_kind(column) == "category":
                 codes, levels = self.levels(name)
-                columns[name] = pd.Categorical.from_codes(codes, levels)
+                columns[name] = pd.Categorical.from_codes(codes, levels, validate=False)
+            elif column_kind(column) == "text":
+                columns[name] = pd.arrays.ArrowExtensionArray(column.to_arrow())
             else:
                 columns[name] = column.to_numpy().copy()
         index = pd.RangeIndex(self.n_rows) if self.index is None else self.index
@@ -186,7 +201,9 @@ def used_levels(coded: Coded) -> list[Level]:
     if not coded.declared:
         return list(dict.fromkeys(coded.levels))
     used = np.zeros(len(coded.levels), bool)
-    used[coded.codes] = True
+    used[coded.codes[:_GLANCE]] = True
+    if not used.all():
+        used[coded.codes] = True
     return list(dict.fromkeys(coded.levels[at] for at in np.flatnonzero(used)))
 
 
@@ -194,7 +211,9 @@ def recode(coded: Coded, positions: Mapping[Level, int]) -> np.ndarray:
     """Each row's position by `positions`, or -1 for a level that it lacks."""
     if len(coded.levels) > len(coded.codes):
         return _find([coded.levels[at] for at in coded.codes], positions)
-    return _find(coded.levels, positions)[coded.codes]
+    table = _find(coded.levels, positions)
+    in_order = (table == np.arange(len(table))).all()
+    return coded.codes.astype(np.int32) if in_order else table[coded.codes]
 
 
 def _find(levels: list[Level], positions: Mapping[Level, int]) -> np.ndarray:
@@ -213,11 +232,16 @@ def respelled(level: Level) -> Level:
 
 def _code_polars(column: Any) -> tuple[np.ndarray, list[Any], bool]:
     polars = sys.modules["polars"]
-    declared = column.dtype == polars.Enum
-    if not declared and column.dtype in (polars.String, polars.Categorical):
-        column = column.cast(polars.Enum(column.drop_nulls().unique().cast(polars.String)))
-    if column.dtype == polars.Enum:
+    if column.dtype == polars.String:
+        return *_code_polars(column.cast(polars.Enum(column.drop_nulls().unique())))[:2], False
+    if column.dtype in (polars.Enum, polars.Categorical):
         codes = column.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
-        return codes, column.dtype.categories.to_list(), declared
+        if column.dtype == polars.Enum:
+            return codes, column.dtype.categories.to_list(), True
+        distinct = column.unique().drop_nulls()  # its codes are shared with other columns
+        known = distinct.to_physical().to_numpy()
+        positions = np.full(int(known.max(initial=0)) + 2, -1, np.int32)
+        positions[known] = np.arange(len(known))
+        return positions[codes], distinct.to_list(), False
     codes, distinct = pd.factorize(pd.Series(column.to_numpy()))
     return codes, distinct.tolist(), False

@@ -15,7 +15,9 @@ import numpy as np
 
 from pyrocount.numerics.simd.kernel import cached
 
-jit = cached(numba.njit, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+_OPTIONS = dict(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+jit = cached(numba.njit, fastmath={"reassoc", "contract"}, **_OPTIONS)
+_exact = cached(numba.njit, fastmath=False, _nrt=False, no_cpython_wrapper=True, **_OPTIONS)
 
 
 class MatrixArrays(NamedTuple):
@@ -160,20 +162,28 @@ def add_draws(A: MatrixArrays, draws: np.ndarray, start: int, out: np.ndarray) -
 
 
 @jit
+def add_totals(a: np.ndarray, b: np.ndarray, stride: int, w: np.ndarray, out: np.ndarray) -> None:
+    """For each i, add ``w[i]`` to ``out[a[i] * stride + b[i]]``."""
+    for i in range(w.size):
+        out[np.uint64(a[i] * stride + b[i])] += w[i]
+
+
+@jit
 def add_cell_pairs(
-    A: MatrixArrays,
     a: np.ndarray,
-    B: MatrixArrays,
+    a_columns: np.ndarray,
     b: np.ndarray,
-    weights: np.ndarray,
+    b_columns: np.ndarray,
+    w: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """For each i, add ``weights[i]`` to `out` at the columns of work entries a[i] by b[i]."""
-    for i in range(weights.size):
-        for j in range(A.entry_start[a[i]], A.entry_start[a[i] + 1]):
-            row = A.entry_columns[j]
-            for k in range(B.entry_start[b[i]], B.entry_start[b[i] + 1]):
-                out[row, B.entry_columns[k]] += weights[i]
+    """For each i, add ``w[i]`` to `out` at the columns of cell a[i] by those of cell b[i]."""
+    for i in range(w.size):
+        for j in range(a_columns.shape[1]):
+            for k in range(b_columns.shape[1]):
+                row, column = a_columns[a[i], j], b_columns[b[i], k]
+                if row >= 0 and column >= 0:
+                    out[row, column] += w[i]
 
 
 @jit
@@ -216,11 +226,10 @@ class ColumnSums(NamedTuple):
     weight: np.ndarray  # Σ w
     linear: np.ndarray  # Σ w (x − center)
     square: np.ndarray  # Σ w (x − center)²
-    not_binary: np.ndarray  # how many are neither 0 nor 1
     sample: np.ndarray  # any one of them
 
 
-@numba.njit(nogil=True, fastmath=False, _nrt=False)  # type: ignore[call-overload]
+@_exact
 def _tally(
     out: np.ndarray, column: int, center: np.ndarray, x: float, weight: float, rows: float
 ) -> None:
@@ -230,11 +239,10 @@ def _tally(
         out[column, 1] += weight
         out[column, 2] += weight * deviation
         out[column, 3] += weight * deviation * deviation
-        out[column, 4] += (x != 0) & (x != 1)
-        out[column, 5] = x
+        out[column, 4] = x
 
 
-@numba.njit(nogil=True, fastmath=False)
+@_exact
 def _difference(x: float, y: float) -> float:
     """x − y, out of reach of the caller's reassociation."""
     return x - y

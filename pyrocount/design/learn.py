@@ -67,11 +67,11 @@ def build_design(
     factors = {}
     factor_names = {*explicit, *categorical}
     for name in dict.fromkeys(node.label for node in variables if node.label in factor_names):
-        levels = learn_levels(name, values.coded(name), gather)
+        levels = learn_levels(name, frame.coded(name), gather)
         if name not in explicit:
             check_implicit_factor(name, levels, kinds[name] == "text", n_rows)
         factors[name] = Factor(levels, choose_base(name, levels, reference or {}))
-    groups = {name: learn_levels(name, values.coded(name), gather) for name in parsed.groups}
+    groups = {name: learn_levels(name, frame.coded(name), gather) for name in parsed.groups}
     for node in transform_nodes(parsed):
         if node.label not in states:
             states[node.label] = learn_state(node, values.values(node.args[0]), gather)

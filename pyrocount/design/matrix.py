@@ -205,14 +205,6 @@ class DesignMatrix:
         unstored = np.where(full, 0.0, np.maximum(total - stored.weight, 0.0))
         return mean, (self._sums(w, mean).square + unstored * mean * mean) / total
 
-    def is_binary(self) -> np.ndarray:
-        """Whether each column holds only 0 and 1."""
-        binary = self._sums(self._weights(None), skip_dense=True).not_binary == 0
-        binary[self.dense_columns] = [
-            all(((x == 0) | (x == 1)).all() for x in (column[:64], column)) for column in self.dense
-        ]
-        return binary
-
     def to_scipy(self) -> sp.csr_array:
         """The matrix as CSR."""
         return self.stored_part() + self._placed(sp.csr_array(self.dense.T), self.dense_columns)
@@ -262,20 +254,13 @@ class DesignMatrix:
 
     def _add_block_pairs(self, w: np.ndarray, other: DesignMatrix, out: np.ndarray) -> None:
         """Add the products of the categorical columns to `out`."""
-        A, B = self.arrays, other.arrays
-        for left, left_start in zip(self.blocks, A.block_start, strict=False):
-            for right, right_start in zip(other.blocks, B.block_start, strict=False):
-                weights = right.weigh(left.weigh(w))
-                if left is right:
-                    weights = left.totals(weights)
-                    a = b = np.arange(left.n_cells)
-                elif left.n_cells * right.n_cells < A.n_rows:
-                    pairs = left.codes * np.int64(right.n_cells) + right.codes
-                    weights = np.bincount(pairs, weights)
-                    a, b = np.divmod(np.arange(len(weights)), right.n_cells)
-                else:
-                    a, b = left.codes, right.codes
-                kernels.add_cell_pairs(A, a + left_start, B, b + right_start, weights, out)
+        for i, left in enumerate(self.blocks):
+            weighed = left.weigh(w)
+            for right in other.blocks[i:] if other is self else other.blocks:
+                a, b, totals = left.pairs(right, right.weigh(weighed))
+                kernels.add_cell_pairs(a, left.columns, b, right.columns, totals, out)
+                if other is self and right is not left:
+                    kernels.add_cell_pairs(b, right.columns, a, left.columns, totals, out)
 
     def _placed(self, part: sp.csr_array, columns: np.ndarray) -> sp.csr_array:
         if np.array_equal(columns, np.arange(self.shape[1])):

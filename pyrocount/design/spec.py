@@ -204,7 +204,9 @@ class DesignSpec:
         self._check_size(n_rows)
         advice = "Map it to a known level, or remove these rows."
         codes = {
-            name: match_levels(name, data.coded(name), self._positions[name], data.frame, advice)
+            name: match_levels(
+                name, data.frame.coded(name), self._positions[name], data.frame, advice
+            )
             for name in self.factors
         }
         dense_columns = [j for term in self._terms if not term.factors for j in term.columns]
@@ -236,7 +238,7 @@ class DesignSpec:
         return Design(self, matrix, offset, groups)
 
     def _group(self, name: str, data: Evaluator, extend: bool) -> GroupIndex:
-        coded, positions, levels = data.coded(name), self._positions[name], self.groups[name]
+        coded, positions, levels = data.frame.coded(name), self._positions[name], self.groups[name]
         if extend:
             unseen = unseen_levels(name, coded, recode(coded, positions) < 0, positions)
             positions = positions | dict(zip(unseen, itertools.count(len(levels))))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from pyrocount.design.kernels import MatrixArrays
+from pyrocount.design.kernels import MatrixArrays, add_totals
 
 _MAX_FUSED_CELLS = 4096  # a table of this many floats fits the L1 cache
 _ROWS_PER_CELL = 16  # work per cell must stay small beside work per row
@@ -38,6 +38,18 @@ class Block(NamedTuple):
     def totals(self, w: np.ndarray) -> np.ndarray:
         """The sum of `w` in each cell."""
         return np.bincount(self.codes, w, self.n_cells)
+
+    def pairs(self, other: Block, w: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Pairs of a cell of each block, and their sums of `w`. A pair may recur."""
+        if other is self:
+            stride, a = 0, np.arange(self.n_cells, dtype=np.int32)
+            b = a
+        elif (size := self.n_cells * (stride := other.n_cells)) < len(w):
+            a, b = np.divmod(np.arange(size, dtype=np.int32), np.int32(stride))
+        else:
+            return self.codes, other.codes, w
+        add_totals(self.codes, other.codes, stride, w, totals := np.zeros(len(a)))
+        return a, b, totals
 
     def to_scipy(self, n_columns: int) -> sp.csr_array:
         cells, _ = used = np.nonzero(self.columns >= 0)
@@ -116,7 +128,7 @@ def pack(
         np.concatenate([table[table >= 0] for table in tables]).astype(np.uint32),
     )
     views = [
-        Block(row, block.columns, None if at < 0 else values[at])
+        Block(row, np.ascontiguousarray(block.columns), None if at < 0 else values[at])
         for row, block, at in zip(codes, blocks, block_values, strict=True)
     ]
     return arrays, views

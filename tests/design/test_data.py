@@ -250,3 +250,19 @@ def test_a_group_that_changed_precision_is_not_taken_as_new():
     spec = build_design("y ~ (1|dose)", doses.astype("float32")).spec
     with pytest.raises(ValueError, match="between float32 and float64"):
         spec.build(doses, group_effects="new")
+
+
+def test_a_polars_categorical_has_only_its_own_levels():
+    other = pl.Series(["q", "z", "m"], dtype=pl.Categorical)  # polars shares codes among columns
+    column = pl.Series(["z", "b", "z", None], dtype=pl.Categorical)
+    data = pl.DataFrame({"area": column[:3], "other": other})
+    design = build_design("y ~ area", data)
+    assert design.spec.labels == ("area[z]",)
+    assert design.matrix.toarray().ravel().tolist() == [1, 0, 1]
+    with pytest.raises(ValueError, match="'area' is missing in row 3"):
+        design.spec.build(pl.DataFrame({"area": column}))
+
+
+def test_a_category_that_first_occurs_late_is_a_level():
+    area = pd.Categorical(["A"] * 20_000 + ["C"], ["A", "B", "C"])
+    assert build_design("y ~ area", {"area": area}).spec.labels == ("area[C]",)

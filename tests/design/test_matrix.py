@@ -80,7 +80,6 @@ def test_moments_and_centring(pair):
     centered, shift = X.centered(mean)
     close(centered.toarray(), array - shift)
     assert_array_equal(X.toarray(), array)
-    assert_array_equal(X.is_binary(), np.isin(array, (0, 1)).all(axis=0))
 
 
 @pytest.mark.parametrize("convert", [np.asarray, sp.csr_array])
