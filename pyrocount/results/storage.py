@@ -9,8 +9,8 @@ import secrets
 import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
+import h5py
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -20,6 +20,7 @@ from pyrocount import __version__
 from pyrocount.design import Frame
 from pyrocount.inference.inference_data import dataset
 from pyrocount.models import ModelSpec
+from pyrocount.results import netcdf
 from pyrocount.results.training import Training
 
 FORMAT = "pyrocount fit"
@@ -40,21 +41,18 @@ class Contents(NamedTuple):
 def write(path: str | os.PathLike, contents: Contents) -> None:
     spec, groups, problems, training = contents
     header: dict[str, Any] = {"model": spec.to_dict(), "problems": problems}
-    stored = {name: _portable(groups[name]) for name in ("posterior", "sample_stats")}
+    stored = {name: groups[name] for name in ("posterior", "sample_stats")}
     if training is not None:
         stored["observed_data"] = _observed(training.rows.y)
         stored["training_data"], header["training_data"] = _encode(training)
     text = np.frombuffer(json.dumps(header).encode("ascii"), np.uint8)
     attrs = {"format": FORMAT, "format_version": FORMAT_VERSION, "pyrocount_version": __version__}
     stored["fit"] = xr.Dataset({"header": ("byte", text)})
-    checksums = {
-        f"/{name}": {key: {"fletcher32": True} for key in group.data_vars if group[key].size}
-        for name, group in stored.items()
-    }
-    # HDF5 handles a full disk badly, so it writes to memory.
-    buffer = io.BytesIO()
-    tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **stored})
-    tree.to_netcdf(buffer, engine="h5netcdf", encoding=checksums)
+    buffer = io.BytesIO()  # HDF5 handles a full disk badly, so it writes to memory
+    with h5py.File(buffer, "w", track_order=True) as file:
+        file.attrs.update(attrs)
+        for name, group in stored.items():
+            netcdf.write_group(file, name, group)
     _replace(Path(path).expanduser().resolve(), buffer.getbuffer())
 
 
@@ -64,14 +62,12 @@ def read(path: str | os.PathLike) -> Contents:
         foreign = f"{name!r} is not a fit saved by pyrocount. Only fit.save() writes such files."
         if file.read(len(_HDF5_SIGNATURE)) != _HDF5_SIGNATURE:
             raise ValueError(foreign)
-        file.seek(0)
         try:
-            options = {"decode_times": False, "decode_timedelta": False, "phony_dims": "access"}
-            with xr.open_datatree(file, engine="h5netcdf", **options) as tree:  # type: ignore[arg-type]
-                attrs = dict(tree.attrs)
+            with h5py.File(file) as root:
+                attrs = netcdf.read_attrs(root)
                 is_fit = str(attrs.get("format")) == FORMAT
                 if is_fit and attrs["format_version"] <= FORMAT_VERSION:
-                    return _decode({key: node.to_dataset() for key, node in tree.children.items()})
+                    return _decode(root)
         except (OSError, RuntimeError, LookupError, TypeError, AttributeError, ValueError) as error:
             raise ValueError(
                 f"{name!r} is truncated or damaged ({type(error).__name__}: {error}). Copy it "
@@ -101,22 +97,6 @@ def _replace(path: Path, content: memoryview) -> None:
         os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
-
-
-def _stored_name(name: Any) -> str:
-    """Names come from users' columns, and netCDF forbids some characters."""
-    return quote(str(name), safe="")
-
-
-def _portable(group: xr.Dataset) -> xr.Dataset:
-    """The group with valid names, and its labels as text for other programs to read."""
-    labels = {
-        dim: [str(label).replace("\0", "") for label in group[dim].values]
-        for dim in group.dims
-        if dim not in ("chain", "draw")
-    }
-    group = group.assign_coords(labels).drop_encoding()
-    return group.rename({name: _stored_name(name) for name in group.variables})
 
 
 def _observed(y: Any) -> xr.Dataset:
@@ -151,24 +131,27 @@ def _encode(training: Training) -> tuple[xr.Dataset, dict[str, Any]]:
     return xr.Dataset(arrays), {"layout": "frame", "columns": columns}
 
 
-def _decode(stored: dict[str, xr.Dataset]) -> Contents:
-    header = json.loads(stored["fit"]["header"].values.tobytes())
-    spec, posterior = ModelSpec.from_dict(header["model"]), stored["posterior"]
+def _decode(root: h5py.File) -> Contents:
+    header = json.loads(root["fit/header"][()].tobytes())
+    spec, posterior, stats = (
+        ModelSpec.from_dict(header["model"]),
+        root["posterior"],
+        root["sample_stats"],
+    )
     values, coords = {}, spec.coords
     for name, dims in spec.dims.items():
-        variable = posterior[_stored_name(name)]
-        shape = posterior.sizes["chain"], posterior.sizes["draw"], *(len(coords[d]) for d in dims)
+        variable = posterior[netcdf.stored_name(name)]
+        shape = len(posterior["chain"]), len(posterior["draw"]), *(len(coords[d]) for d in dims)
         if variable.shape != shape:
             raise ValueError(f"the draws of {name} have shape {variable.shape}, not {shape}")
-        values[name] = np.array(variable.values, np.float64)
+        values[name] = np.asarray(variable, np.float64)
     groups = {
-        "posterior": dataset(values, spec.dims, coords, attrs=posterior.attrs),
-        "sample_stats": stored["sample_stats"].load().drop_encoding(),
+        "posterior": dataset(values, spec.dims, coords, attrs=netcdf.read_attrs(posterior)),
+        "sample_stats": dataset(netcdf.read_arrays(stats), attrs=netcdf.read_attrs(stats)),
     }
     training = None
     if "training_data" in header:
-        y = stored["observed_data"]["y"].values
-        arrays = {str(name): x.values for name, x in stored["training_data"].data_vars.items()}
+        y, arrays = root["observed_data/y"][()], netcdf.read_arrays(root["training_data"])
         training = _decode_training(spec, header["training_data"], arrays, y)
         groups["observed_data"] = _observed(y)
     return Contents(spec, groups, [str(problem) for problem in header["problems"]], training)
