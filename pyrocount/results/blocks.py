@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -13,12 +11,15 @@ import torch
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
-BLOCK_VALUES = 2**18
+from pyrocount.numerics.simd.launch import in_parallel
+
+BLOCK_VALUES = 2**17
 MAX_BYTES = 4 * 2**30
 """The largest array of draws that a call may build."""
 
 _QUIET_SECONDS = 2.0
-_MOST_THREADS = 8  # each holds some 25 MB, and they share the GIL between array operations
+_MOST_THREADS = 8  # each holds some 10 MB, and they share the GIL between array operations
+_BLOCKS_A_THREAD = 32  # between two looks at the results
 
 T = TypeVar("T")
 
@@ -45,37 +46,39 @@ def map_blocks(
     function: Callable[[slice], T], rows: int, draws: int, label: str | None
 ) -> Iterator[tuple[slice, T]]:
     """Each run of rows and its result, in order. The runs do not depend on the threads."""
-    blocks = runs(rows, max(1, BLOCK_VALUES // draws))
-    first = next(blocks)
-    yield first, function(first)  # compiles what the threads will share
-    if first.stop == rows:
+    blocks = list(runs(rows, max(1, BLOCK_VALUES // draws)))
+    if len(blocks) == 1:
+        yield blocks[0], function(blocks[0])
         return
     threads = min(torch.get_num_threads(), _MOST_THREADS)
-    waiting: deque[tuple[slice, Future[T]]] = deque()
-    with (
-        _libraries("blas").limit(limits=1),
-        ThreadPoolExecutor(threads, initializer=_work_alone) as pool,
-        progress_bar(label, rows) as bar,
-    ):
-        while True:
-            while len(waiting) < 4 * threads and (block := next(blocks, None)):
-                waiting.append((block, pool.submit(function, block)))
-            if not waiting:
-                return
-            block, result = waiting.popleft()
-            yield block, result.result()
-            bar.update(block.stop - bar.n)
+    with _blas().limit(limits=1), progress_bar(label, rows) as bar:
+        for wave in runs(len(blocks), _BLOCKS_A_THREAD * threads):
+            yield from zip(blocks[wave], _share(function, blocks[wave], threads), strict=True)
+            bar.update(blocks[wave.stop - 1].stop - bar.n)
+
+
+def _share(function: Callable[[slice], T], blocks: list[slice], threads: int) -> list[T]:
+    """Each thread takes the next block when it is free. Under them torch starts no others."""
+    waiting, results = enumerate(blocks), dict[int, T]()
+    in_parallel(lambda _: results.update((i, function(block)) for i, block in waiting), threads)
+    return [results[i] for i in range(len(blocks))]
 
 
 @functools.cache
-def _libraries(kind: str) -> ThreadpoolController:
-    return ThreadpoolController().select(user_api=kind)
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
-def _work_alone() -> None:
-    """Keep torch from starting a team under this worker. OpenMP's limit is each thread's own."""
-    torch.get_num_threads()  # torch sets the limit on a thread's first call
-    _libraries("openmp").limit(limits=1)
+def quantiles(values: np.ndarray, levels: Sequence[float]) -> np.ndarray:
+    """``np.quantile(values, levels, 1)``, which is fast only for a single rank. Reorders rows."""
+    result = np.empty((len(levels), len(values)))
+    for level, out in zip(levels, result, strict=True):
+        rank, share = divmod(level * (values.shape[1] - 1), 1)
+        values.partition(int(rank), 1)
+        out[:] = values[:, int(rank)]
+        if share:
+            out[:] = (1 - share) * out + share * values[:, int(rank) + 1 :].min(1)
+    return result
 
 
 def log_mean_exp(x: np.ndarray) -> np.ndarray:

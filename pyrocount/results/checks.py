@@ -11,9 +11,9 @@ from scipy.special import ndtri, ndtri_exp
 
 from pyrocount.losses import nb2_deviance, poisson_deviance, tweedie_deviance
 from pyrocount.models import Outcome
-from pyrocount.results import mixture
+from pyrocount.results import mixture, small_counts
 from pyrocount.results.blocks import log_mean_exp
-from pyrocount.results.sweep import Sweep, column, generator, log_prob_zero
+from pyrocount.results.sweep import Sweep, column, generator, log_prob_zero, means
 from pyrocount.results.tables import tails
 
 MISFIT_LEVEL = 0.01
@@ -50,7 +50,7 @@ def score(sweep: Sweep) -> pd.Series:
 
     def summarise(block: Outcome, run: slice) -> list[np.ndarray]:
         log_prob = block.distribution.log_prob(column(y[run])).numpy()
-        parts = [log_mean_exp(log_prob), block.mean.numpy().mean(1)]
+        parts = [log_mean_exp(log_prob), means(block).mean(1)]
         if "concentration" in block.parameters:  # the mean of 1/r gives the mean variance
             parts.append(np.atleast_1d(1 / block.parameters["concentration"].numpy()).mean(-1))
         return list(np.broadcast_arrays(*parts))
@@ -83,11 +83,22 @@ def score(sweep: Sweep) -> pd.Series:
 def residuals(sweep: Sweep) -> pd.Series:
     """Dunn and Smyth's randomised quantile residuals, under the posterior predictive."""
     uniform = 1 - generator(sweep.seed, "residuals").random(len(sweep))
-    (log_zero,) = sweep.collect(lambda block, _: [log_mean_exp(log_prob_zero(block))], "Residuals")
-    cdf = mixture.randomised_cdf(sweep, np.exp(log_zero), uniform)
-    values = np.where(sweep.y == 0, ndtri_exp(np.log(uniform) + log_zero), ndtri(cdf))
+    y = sweep.y
+
+    def exactly(block: Outcome, run: slice) -> list[np.ndarray]:
+        cdf, at = small_counts.exact_cdf(block, y[run]), y[run].clip(0, small_counts.LARGEST)
+        rows, at = np.arange(len(cdf)), np.ceil(at).astype(int)
+        below = np.where(at > 0, cdf[rows, at - 1], 0.0)
+        return [cdf[:, 0], below + uniform[run] * (cdf[rows, at] - below)]
+
+    zero, cdf = sweep.collect(exactly, "Residuals")
+    mixture.fill_cdf(cdf, sweep, zero, uniform)
+    values = ndtri(cdf)
+    if len(far := np.flatnonzero((y == 0) & (cdf < mixture.FAR_TAIL))):
+        (log_zero,) = sweep.take(far).collect(lambda block, _: [log_mean_exp(log_prob_zero(block))])
+        values[far] = ndtri_exp(np.log(uniform[far]) + log_zero)
     for side, tail, share in ((-1, cdf, uniform), (1, 1 - cdf, 1 - uniform)):
-        if len(far := np.flatnonzero((sweep.y > 0) & (tail < mixture.FAR_TAIL))):
+        if len(far := np.flatnonzero((y > 0) & (tail < mixture.FAR_TAIL))):
             values[far] = -side * ndtri_exp(_log_far_tail(sweep.take(far), side, share[far]))
     return pd.Series(values, sweep.rows.index, name="residual")
 
@@ -122,7 +133,7 @@ def check(sweep: Sweep, prob: float) -> pd.DataFrame:
 
     def statistics(block: Outcome, run: slice) -> np.ndarray:
         """(statistic, observed or replicated, draw)"""
-        mean, variance = block.mean.numpy(), block.distribution.variance.numpy()
+        mean, variance = means(block), block.distribution.variance.numpy()
         result = np.empty((3, 2, mean.shape[1]))
         for i, y in enumerate((sweep.y[run, None], sweep.simulate(block, run))):
             result[0, i] = weights[run] @ (y == 0)

@@ -13,6 +13,7 @@ from pyrocount.design import Frame, is_frame
 from pyrocount.design.checks import listing
 from pyrocount.models import ModelSpec, Names, Rows
 from pyrocount.results import axes, predictions, tables
+from pyrocount.results.blocks import quantiles
 from pyrocount.results.sweep import Samples, Sweep
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def plot_coef(
         title = f"The {_MOST_COEFFICIENTS} clearest of {len(values):,} coefficients"
         kept = np.sort(np.argsort(-abs(values.mean(1)) / values.std(1))[:_MOST_COEFFICIENTS])
         labels, values = labels[kept], values[kept]
-    points = np.quantile(values, (low, 0.25, 0.5, 0.75, high), 1)
+    points = quantiles(values, (low, 0.25, 0.5, 0.75, high))
     points, at = np.exp(points) if exponentiate else points, np.arange(len(values))
 
     ax = axes.new_axes(ax, max(2.4, 1.2 + 0.22 * len(at)))
@@ -73,7 +74,7 @@ def plot_effect(
         offset = None if predictor == "mean" else built.offset
         designs[predictor] = built._replace(offset=offset, groups=groups)
     means = predictions.each_row(Sweep.of(spec, Rows(designs), samples), "mean")
-    mean, (lower, upper) = means.mean(1), np.quantile(means, (low, high), 1)
+    mean, (lower, upper) = means.mean(1), quantiles(means, (low, high))
 
     ax = axes.new_axes(ax)
     if isinstance(grid, np.ndarray):

@@ -2,23 +2,26 @@
 
 A row's predictive distribution is a mixture over the draws. Its mass at zero is averaged over all
 of them. A cdf costs far more, so the part above zero is averaged over *nodes*: the middle draws of
-strata of the row's rate, which narrow towards both ends. A row whose estimated error is too large
-gets more nodes.
+strata, which narrow towards both ends. At first the strata are of the row's rate. A row whose
+estimated error is too large gets more nodes, in strata along the slope of its cdf in all the
+parameters.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy.special import gammaincinv
 from torch import Tensor
 
 from pyrocount.families import Family
 from pyrocount.models import Outcome
 from pyrocount.results.blocks import progress_bar, runs
-from pyrocount.results.sweep import Sweep, column, log_prob_zero
+from pyrocount.results.sweep import Sweep, log_prob_zero
 
 RELATIVE_ERROR, ABSOLUTE_ERROR = 0.02, 0.002
 """The standard error allowed in a probability: a share of the smaller tail, and a ceiling."""
@@ -26,7 +29,10 @@ RELATIVE_ERROR, ABSOLUTE_ERROR = 0.02, 0.002
 FAR_TAIL = 1e-7
 """Beyond this, a cdf has too few digits left to resolve a tail."""
 
-_FIRST_NODES, _GROWTH = 32, 4  # fewer leave the estimate of the error too much to chance
+_FIRST_NODES = 32  # fewer leave the estimate of the error too much to chance
+_SECOND_NODES, _GROWTH = 128, 4
+_CURVE_POINTS = 60
+_NUDGE = 1e-3  # of a parameter's range
 _CHUNK_NODES = 2**18
 _MOST_STEPS = 200
 _CERTAIN = 5  # standard errors
@@ -39,65 +45,86 @@ class Nodes:
 
     Attributes:
         sizes: How many draws each node stands for.
-        zero: Each node's mass at zero.
+        arrays: ``log_rate``, and the parameters that vary.
         numbers: The parameters that are the same for all.
     """
 
     family: Family
     sizes: np.ndarray
-    log_rate: np.ndarray
-    zero: np.ndarray
     arrays: dict[str, np.ndarray]
     numbers: dict[str, Tensor | int]
 
     @classmethod
-    def of(cls, sweep: Sweep, count: int) -> Nodes:
-        edges = np.arange(len(sweep.samples) + 1)
-        if count < edges[-1]:
-            spread = (1 - np.cos(np.linspace(0, np.pi, count + 1))) / 2
-            edges = np.unique(np.rint(edges[-1] * spread).astype(int))
-        ranks = (edges[:-1] + edges[1:]) // 2
-        names: list[str] = []
-        numbers = {}
+    def of(cls, sweep: Sweep, count: int, slopes: np.ndarray | None) -> Nodes:
+        """In strata of the rate, or of the parameters' sum with the weights (row, parameter)."""
+        sizes, ranks = _strata(len(sweep.samples), count)
 
-        def gather(block: Outcome, run: slice) -> list[np.ndarray]:
-            chosen = _ranked(block.log_rate.numpy(), ranks)
-            varying = {k: x for k, x in block.parameters.items() if np.ndim(x)}
-            if run.start == 0:
-                names.extend(varying)
-                numbers.update({k: x for k, x in block.parameters.items() if k not in varying})
-            full = [x.expand_as(block.log_rate) for x in (block.log_rate, *varying.values())]
-            return [np.take_along_axis(x.numpy(), chosen, 1) for x in full]
+        def gather(block: Outcome, run: slice) -> Nodes:
+            numbers = {name: x for name, x in block.parameters.items() if not np.ndim(x)}
+            arrays = {"log_rate": (key := block.log_rate.numpy())}
+            arrays |= {k: x.numpy() for k, x in block.parameters.items() if k not in numbers}
+            if slopes is not None:
+                terms = zip(slopes[run].T, arrays.items(), strict=True)
+                key = functools.reduce(np.add, (b[:, None] * _straightened(*x) for b, x in terms))
+            chosen, rows = _ranked(key, ranks), np.arange(len(key))[:, None]
+            arrays = {k: x[rows, chosen] if x.ndim == 2 else x[chosen] for k, x in arrays.items()}
+            return cls(block.family, sizes, arrays, numbers)
 
-        log_rate, *others = sweep.collect(gather)
-        arrays = dict(zip(names, others, strict=True))
-        nodes = cls(sweep.spec.family, np.diff(edges), log_rate, np.empty(0), arrays, numbers)
-        nodes.zero = np.exp(log_prob_zero(nodes.outcome))
-        return nodes
+        parts = [part for _, part in sweep.stream(gather)]
+        arrays = {k: np.concatenate([part.arrays[k] for part in parts]) for k in parts[0].arrays}
+        return replace(parts[0], arrays=arrays)
 
     def __getitem__(self, key: np.ndarray | tuple) -> Nodes:
-        arrays = {name: x[key] for name, x in self.arrays.items()}
-        return replace(self, log_rate=self.log_rate[key], zero=self.zero[key], arrays=arrays)
+        return replace(self, arrays={name: x[key] for name, x in self.arrays.items()})
 
-    @property
+    @functools.cached_property
     def outcome(self) -> Outcome:
-        parameters = {name: torch.from_numpy(x) for name, x in self.arrays.items()} | self.numbers
-        return Outcome(self.family, torch.from_numpy(self.log_rate), parameters, None, None)
+        parameters = {name: torch.from_numpy(x) for name, x in self.arrays.items()}
+        log_rate = parameters.pop("log_rate")
+        return Outcome(self.family, log_rate, parameters | self.numbers, None, None)
+
+    @functools.cached_property
+    def zero(self) -> np.ndarray:
+        return np.exp(log_prob_zero(self.outcome))
+
+    def _at(self, y: np.ndarray) -> Tensor:
+        """y for every node. Were it broadcast, a loop would be compiled for each layout."""
+        return torch.from_numpy(y[:, None].repeat(self.zero.shape[1], 1))
+
+    def slopes(self, y: np.ndarray) -> np.ndarray:
+        """The direction (row, parameter) in which the cdf at y falls, at the likeliest node."""
+        directions = np.eye(len(self.arrays) + 1)[1:]
+        likeliest = self.outcome.distribution.log_prob(self._at(y)).numpy().argmax(1)
+        nudged, steps = {}, []
+        for (name, x), direction in zip(self.arrays.items(), directions, strict=True):
+            start = x[np.arange(len(y)), likeliest, None]
+            nudged[name] = start + _NUDGE * direction * np.ptp(x, 1, keepdims=True)
+            steps.append((_straightened(name, nudged[name]) - _straightened(name, start)).sum(1))
+        nodes = replace(self, arrays=nudged)
+        cdf = (nodes.outcome.distribution.cdf(nodes._at(y)).numpy() - nodes.zero) / (1 - nodes.zero)
+        slopes = np.nan_to_num((cdf[:, :1] - cdf[:, 1:]) / np.transpose(steps), posinf=0, neginf=0)
+        resolved = (np.minimum(cdf[:, 0], 1 - cdf[:, 0]) > FAR_TAIL) & (slopes[:, 0] != 0)
+        return np.where(resolved[:, None], slopes, directions[0, 1:])
 
     def cdf(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The cdf at y > 0, the mass or density there, and the cdf's standard error."""
-        distribution, positive = self.outcome.distribution, 1 - self.zero
-        below = distribution.cdf(column(y)).numpy() - self.zero
-        density = np.exp(distribution.log_prob(column(y)).numpy())
+        distribution, positive, at = self.outcome.distribution, 1 - self.zero, self._at(y)
+        below = distribution.cdf(at).numpy() - self.zero
+        density = np.exp(distribution.log_prob(at).numpy())
         total = (positive * self.sizes).sum(1)
         cdf = (below * self.sizes).sum(1) / total
         error = _error(below - cdf[:, None] * positive, self.sizes)
         return cdf, (density * self.sizes).sum(1) / total, error / total
 
-    def middle_quantile(self, level: np.ndarray) -> np.ndarray:
-        middle = self[:, [len(self.sizes) // 2]]
-        q = middle.zero + level[:, None] * (1 - middle.zero)
-        return middle.outcome.distribution.icdf(torch.from_numpy(q)).numpy()[:, 0]
+    def guess(self, level: np.ndarray) -> np.ndarray:
+        """The quantile of a gamma with the mixture's mean and variance."""
+        distribution, positive = self.outcome.distribution, (1 - self.zero) @ self.sizes
+        means = distribution.mean.numpy()
+        mean = means @ self.sizes / positive
+        square = (distribution.variance.numpy() + means * means) @ self.sizes / positive
+        shape = 1 / np.clip(square / (mean * mean) - 1, 1e-12, 10)
+        y = np.nan_to_num(gammaincinv(shape, level) * mean / shape, nan=1.0)
+        return y.round() if self.family.is_count else y
 
     def quantile(self, level: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where the cdf reaches ``level``, and the error of the cdf there.
@@ -106,9 +133,10 @@ class Nodes:
         """
         y = np.clip(y, 1.0 if self.family.is_count else 1e-300, 1e300)
         result, error = y.copy(), np.zeros(len(y))
-        active, low, high = np.arange(len(y)), np.zeros(len(y)), np.full(len(y), np.inf)
+        nodes, active = self, np.arange(len(y))
+        low, high = np.zeros(len(y)), np.full(len(y), np.inf)
         for step in range(_MOST_STEPS):
-            cdf, density, error[active] = self[active].cdf(y)
+            cdf, density, error[active] = nodes.cdf(y)
             miss = level - cdf
             low, high = np.where(miss > 0, y, low), np.where(miss > 0, high, y)
             reach = 1.5 ** min(step, 12)
@@ -124,12 +152,36 @@ class Nodes:
                 done |= (margin >= 0) | (high - low <= 1)
                 result[active], new = high, np.clip(np.ceil(new), low + 1, high - 1)
             else:
-                done |= ~stray & (abs(miss) < 3e-3 * np.minimum(level, 1 - level))  # then squared
+                done |= ~stray & (
+                    abs(miss) < np.maximum(_allowed(level), error[active])
+                )  # the last step squares it
                 result[active] = new
-            active, y, low, high, level = (x[~done] for x in (active, new, low, high, level))
-            if not len(active):
+            if done.all():
                 break
+            active, y, low, high, level = (x[~done] for x in (active, new, low, high, level))
+            nodes = nodes[~done] if done.any() else nodes
         return result, error
+
+
+@functools.lru_cache
+def _strata(draws: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sizes of about ``count`` strata, and the ranks of their middle draws."""
+    edges = np.arange(draws + 1)
+    if count < draws:
+        spread = (1 - np.cos(np.linspace(0, np.pi, count + 1))) / 2
+        edges = np.unique(np.rint(draws * spread).astype(int))
+    return np.diff(edges), (edges[:-1] + edges[1:]) // 2
+
+
+def _straightened(name: str, values: np.ndarray) -> np.ndarray:
+    """A parameter on a scale on which a cdf is nearly linear in it."""
+    return (
+        1 / values
+        if name == "concentration"
+        else np.log(values)
+        if name == "dispersion"
+        else values
+    )
 
 
 def _error(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -140,9 +192,15 @@ def _error(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """
     if sizes.max() == 1:
         return np.zeros(len(values))
-    bends = np.diff(values, 2, axis=1)[:, np.arange(-1, len(sizes) - 1).clip(0, len(sizes) - 3)]
-    noise = (bends * bends * (sizes * (sizes - 1))).sum(1) / 6
-    return np.sqrt(noise + ((abs(bends) * (sizes - 1)).sum(1) / 24) ** 2)
+    lag = max(1, len(sizes) // _CURVE_POINTS)  # or noise would pass for curvature
+    noise = np.square(_bends(values, 1)) @ (sizes * (sizes - 1)) / 6
+    return np.sqrt(noise + (abs(_bends(values, lag)) @ (sizes - 1) / (24 * lag**2)) ** 2)
+
+
+def _bends(values: np.ndarray, lag: int) -> np.ndarray:
+    """Second differences at each node; near the ends, at the nearest node that has one."""
+    at = np.arange(values.shape[1]).clip(lag, values.shape[1] - 1 - lag)
+    return values[:, at - lag] - 2 * values[:, at] + values[:, at + lag]
 
 
 def _ranked(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
@@ -156,29 +214,41 @@ def _ranked(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
 
 def _refine(
     sweep: Sweep,
-    pending: np.ndarray,
+    rows: np.ndarray,
+    y: np.ndarray,
     attempt: Callable[[Nodes, np.ndarray], np.ndarray],
     label: str,
 ) -> None:
-    """Call ``attempt(nodes, positions)`` with ever more nodes, for the rows that it calls rough."""
-    count, draws = _FIRST_NODES, len(sweep.samples)
-    with progress_bar(label, len(pending)) as bar, np.errstate(all="ignore"):
+    """Call ``attempt(nodes, tasks)`` with ever more nodes, for the tasks that it calls rough.
+
+    A task is a position in ``rows``, and in ``y``, where the cdf is wanted once it has been tried.
+    """
+    pending, count, slopes = np.arange(len(rows)), _FIRST_NODES, None
+    with progress_bar(label, len(rows)) as bar, np.errstate(all="ignore"):
         while len(pending):
-            count, rough = min(count, draws), []
+            left, directions = [], []
             for run in runs(len(pending), max(1, _CHUNK_NODES // count)):
-                positions = pending[run]
-                nodes = Nodes.of(sweep.take(positions), count)
-                _require_representable(nodes, sweep, positions)
-                rough.append(positions[attempt(nodes, positions)])
-                bar.update(len(positions) - len(rough[-1]))
-            if count == draws:
+                tasks = pending[run]
+                if slopes is None:  # a row's tasks share its strata
+                    distinct, own = np.unique(rows[tasks], return_inverse=True)
+                    nodes = Nodes.of(sweep.take(distinct), count, None)[own]
+                    _require_representable(nodes.arrays["log_rate"], sweep, rows[tasks])
+                else:
+                    nodes = Nodes.of(sweep.take(rows[tasks]), count, slopes[run])
+                rough = attempt(nodes, tasks) & (count < len(sweep.samples))
+                bar.update(len(tasks) - rough.sum())
+                if rough.any():
+                    left.append(tasks[rough])
+                    directions.append(nodes[rough].slopes(y[tasks[rough]]))
+            if not left:
                 return
-            count, pending = count * _GROWTH, np.concatenate(rough)
+            count = _SECOND_NODES if slopes is None else count * _GROWTH
+            pending, slopes = np.concatenate(left), np.concatenate(directions)
 
 
-def _require_representable(nodes: Nodes, sweep: Sweep, positions: np.ndarray) -> None:
-    if len(wild := np.flatnonzero(abs(nodes.log_rate).max(1) > _LARGEST_LOG_RATE)):
-        row, log_rate = positions[wild[0]], max(nodes.log_rate[wild[0]], key=abs)
+def _require_representable(log_rates: np.ndarray, sweep: Sweep, rows: np.ndarray) -> None:
+    if len(wild := np.flatnonzero(abs(log_rates).max(1) > _LARGEST_LOG_RATE)):
+        row, log_rate = rows[wild[0]], max(log_rates[wild[0]], key=abs)
         label = row if sweep.rows.index is None else sweep.rows.index[row]
         raise ValueError(
             f"The predicted rate of row {label} reaches exp({log_rate:.0f}), so its predictors "
@@ -191,34 +261,35 @@ def _allowed(cdf: np.ndarray | float) -> np.ndarray:
     return np.minimum(RELATIVE_ERROR * tail, ABSOLUTE_ERROR)
 
 
-def quantiles(sweep: Sweep, zero: np.ndarray, levels: tuple[float, ...]) -> np.ndarray:
-    """Quantiles (level, row) of a new outcome, given each row's probability of zero."""
-    unsettled = zero < np.array(levels)[:, None]
-    result = np.where(unsettled, np.nan, 0.0)
+def fill_quantiles(
+    out: np.ndarray, sweep: Sweep, zero: np.ndarray, levels: Sequence[float]
+) -> None:
+    """Replace the NaN among quantiles (row, level), given each row's probability of zero."""
+    rows, which = np.nonzero(np.isnan(out))
+    if not len(rows):
+        return
+    q, positive, y = np.take(levels, which), 1 - zero[rows], out[rows, which]
 
-    def attempt(nodes: Nodes, positions: np.ndarray) -> np.ndarray:
-        which, local = np.nonzero(unsettled[:, positions])
-        nodes, rows, q = nodes[local], positions[local], np.take(levels, which)
-        level, start = (q - zero[rows]) / (1 - zero[rows]), result[which, rows]
-        start = nodes.middle_quantile(level) if np.isnan(start).any() else start
-        result[which, rows], error = nodes.quantile(level, start)
-        unsettled[which, rows] = ~((1 - zero[rows]) * error <= _allowed(q))
-        return unsettled[:, positions].max(0)
+    def attempt(nodes: Nodes, tasks: np.ndarray) -> np.ndarray:
+        level, start = (q[tasks] - zero[rows[tasks]]) / positive[tasks], y[tasks]
+        start = nodes.guess(level) if np.isnan(start).any() else start
+        y[tasks], error = nodes.quantile(level, start)
+        return ~(positive[tasks] * error <= _allowed(q[tasks]))
 
-    _refine(sweep, np.flatnonzero(unsettled.any(0)), attempt, "Intervals")
-    return result
+    _refine(sweep, rows, y, attempt, "Intervals")
+    out[rows, which] = y
 
 
-def randomised_cdf(sweep: Sweep, zero: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-    """P(Y < y) + uniform · P(Y = y), given each row's probability of zero."""
-    result = uniform * zero
+def fill_cdf(out: np.ndarray, sweep: Sweep, zero: np.ndarray, uniform: np.ndarray) -> None:
+    """Replace the NaN among P(Y < y) + uniform · P(Y = y), given the probabilities of zero."""
+    wanted = np.flatnonzero(np.isnan(out))
 
-    def attempt(nodes: Nodes, rows: np.ndarray) -> np.ndarray:
+    def attempt(nodes: Nodes, tasks: np.ndarray) -> np.ndarray:
+        rows = wanted[tasks]
         cdf, mass, error = nodes.cdf(sweep.y[rows])
         if nodes.family.is_count:
             cdf -= (1 - uniform[rows]) * mass
-        result[rows] = zero[rows] + (1 - zero[rows]) * np.nan_to_num(cdf)
-        return (1 - zero[rows]) * error > _allowed(result[rows])
+        out[rows] = zero[rows] + (1 - zero[rows]) * np.nan_to_num(cdf)
+        return (1 - zero[rows]) * error > _allowed(out[rows])
 
-    _refine(sweep, np.flatnonzero(sweep.y > 0), attempt, "Residuals")
-    return result
+    _refine(sweep, wanted, sweep.y[wanted], attempt, "Residuals")

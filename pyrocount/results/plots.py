@@ -12,7 +12,8 @@ from scipy.special import betaincinv, ndtri
 from pyrocount.design import Frame
 from pyrocount.inference.draws import check_whole
 from pyrocount.results import axes, checks
-from pyrocount.results.sweep import Sweep
+from pyrocount.results.blocks import quantiles
+from pyrocount.results.sweep import Sweep, means
 from pyrocount.results.tables import tails
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def ppc(sweep: Sweep, prob: float, ax: Axes | None) -> Axes:
         start = np.quantile(positive, 0.02) if 0 < len(positive) < len(sweep) else least
         edges = np.geomspace(0.7 * start, 1.5 * most, 300)
     observed, replicated = (_share_above(x) for x in checks.histograms(sweep, edges))
-    lower, median, upper = np.quantile(replicated, (low, 0.5, high), 0)
+    lower, median, upper = quantiles(replicated.T.copy(), (low, 0.5, high))
 
     ax, band = axes.new_axes(ax), f"Replicated: median, {100 * prob:g}% interval"
     ax.fill_between(
@@ -70,7 +71,7 @@ def rootogram(sweep: Sweep, prob: float, ax: Axes | None) -> Axes:
     observed, replicated = checks.histograms(sweep, edges)
     roots, at = np.sqrt(observed), np.arange(len(labels))
     expected = np.sqrt(replicated.mean(0))
-    lower, upper = np.sqrt(np.quantile(replicated, (low, high), 0))
+    lower, upper = np.sqrt(quantiles(replicated.T.copy(), (low, high)))
 
     ax = axes.new_axes(ax)
     ax.use_sticky_edges = False
@@ -79,8 +80,8 @@ def rootogram(sweep: Sweep, prob: float, ax: Axes | None) -> Axes:
     )
     ax.plot(at, expected, "o-", color=axes.MODEL, markersize=4, label="Expected")
     band = f"{100 * prob:g}% band for bar ends"
-    limits = expected - upper, expected - lower
-    ax.bar(at, limits[1] - limits[0], 1, limits[0], color=axes.MODEL, alpha=0.25, label=band)
+    ends, top, bottom = np.arange(len(at) + 1) - 0.5, expected - lower, expected - upper
+    ax.stairs(top, ends, baseline=bottom, fill=True, color=axes.MODEL, alpha=0.25, label=band)
     ax.axhline(0, color=axes.DATA, linewidth=0.8)
     axes.name_ticks(ax.xaxis, labels)
     name = axes.outcome_name(sweep.spec)
@@ -202,7 +203,7 @@ def lift(sweep: Sweep, bins: int, ax: Axes | None) -> Axes:
 
 
 def _means(sweep: Sweep) -> np.ndarray:
-    return sweep.collect(lambda block, _: [block.mean.numpy().mean(1)], "Predicting")[0]
+    return sweep.for_means().collect(lambda block, _: [means(block).mean(1)], "Predicting")[0]
 
 
 def _bins(values: np.ndarray, volume: np.ndarray, count: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,52 +13,51 @@ import xarray as xr
 
 from pyrocount.design import Frame, read_numbers
 from pyrocount.models import Outcome
-from pyrocount.results import mixture
-from pyrocount.results.blocks import check_size
-from pyrocount.results.sweep import Sweep, log_prob_zero
+from pyrocount.results import mixture, small_counts
+from pyrocount.results.blocks import check_size, quantiles
+from pyrocount.results.sweep import Sweep, gates, means, rates
 from pyrocount.results.tables import tails
+
+_COLUMNS = pd.Index(["mean", "mean_lower", "mean_upper", "lower", "upper", "prob_zero"])
 
 
 def predict(sweep: Sweep, prob: float) -> pd.DataFrame:
     levels = tails(prob)
 
     def summarise(block: Outcome, _: slice) -> list[np.ndarray]:
-        zero, means = np.exp(log_prob_zero(block)).mean(1), block.mean.numpy()
-        return [means.mean(1), *[_quantile(means, q) for q in levels], zero]
+        expected = means(block)
+        mean, (low, high) = expected.mean(1), quantiles(expected, levels)
+        cdf = small_counts.exact_cdf(block, np.maximum(high, small_counts.LARGEST), levels[1])
+        reached = cdf >= np.reshape(levels, (2, 1, 1))
+        lower, upper = np.where(reached.any(2), reached.argmax(2), np.nan)
+        return [np.array([mean, low, high, lower, upper, cdf[:, 0]]).T]
 
-    mean, mean_lower, mean_upper, zero = sweep.collect(summarise, "Predicting")
-    lower, upper = mixture.quantiles(sweep, zero, levels)
-    columns = {"mean": mean, "mean_lower": mean_lower, "mean_upper": mean_upper}
-    columns |= {"lower": lower, "upper": upper, "prob_zero": zero}
-    return pd.DataFrame(columns, sweep.rows.index)
-
-
-def _quantile(values: np.ndarray, q: float) -> np.ndarray:
-    """``np.quantile(values, q, 1)``, in place. NumPy's partition is fast only for a single rank."""
-    rank, share = divmod(q * (values.shape[1] - 1), 1)
-    values.partition(int(rank), 1)
-    below = values[:, int(rank)].copy()
-    return below if share == 0 else (1 - share) * below + share * values[:, int(rank) + 1 :].min(1)
+    (table,) = sweep.collect(summarise, "Predicting")
+    mixture.fill_quantiles(table[:, 3:5], sweep, table[:, 5], levels)
+    return pd.DataFrame(table, sweep.rows.index, _COLUMNS.copy(), copy=False)
 
 
-def quantity(sweep: Sweep, of: str) -> Callable[[Outcome, slice], np.ndarray]:
-    """The function that gives a block's draws of ``of``."""
-    functions: dict[str, Callable[[Outcome, slice], np.ndarray]] = {
-        "link": lambda block, _: block.log_rate.numpy(),
-        "rate": lambda block, _: block.log_rate.exp().numpy(),
-        "gate": lambda block, _: block.gate.numpy(),
-        "mean": lambda block, _: block.mean.numpy(),
-        "outcome": sweep.simulate,
-        "log_likelihood": sweep.log_likelihood,
-    }
-    if not isinstance(of, str) or of not in functions:
-        raise ValueError(f"of must be one of {', '.join(map(repr, functions))}, not {of!r}.")
-    return functions[of]
+_QUANTITIES: dict[str, Callable[[Sweep, Outcome, slice], np.ndarray]] = {
+    "link": lambda _, block, run: block.log_rate.numpy(),
+    "rate": lambda _, block, run: rates(block),
+    "gate": lambda _, block, run: gates(block),
+    "mean": lambda _, block, run: means(block),
+    "outcome": Sweep.simulate,
+    "log_likelihood": Sweep.log_likelihood,
+}
+
+
+def _quantity(sweep: Sweep, of: str) -> tuple[Sweep, Callable[[Outcome, slice], np.ndarray]]:
+    """What to run through, and the function that gives a block's draws of ``of``."""
+    if not isinstance(of, str) or of not in _QUANTITIES:
+        raise ValueError(f"of must be one of {', '.join(map(repr, _QUANTITIES))}, not {of!r}.")
+    sweep = sweep if of in ("outcome", "log_likelihood") else sweep.for_means()
+    return sweep, functools.partial(_QUANTITIES[of], sweep)
 
 
 def each_row(sweep: Sweep, of: str) -> np.ndarray:
     """Draws (row, draw)."""
-    function = quantity(sweep, of)
+    sweep, function = _quantity(sweep, of)
     advice = "Pass num_draws= for fewer draws, or take totals with draws(sum_by=...)."
     check_size("rows", len(sweep), len(sweep.samples), advice)
     return sweep.collect(lambda block, run: [function(block, run)], "Drawing")[0]
@@ -65,7 +65,7 @@ def each_row(sweep: Sweep, of: str) -> np.ndarray:
 
 def totals(sweep: Sweep, of: str, codes: np.ndarray, count: int) -> np.ndarray:
     """Draws (group, draw) of the sum over each group's rows."""
-    function = quantity(sweep, of)
+    sweep, function = _quantity(sweep, of)
     advice = "Pass num_draws= for fewer draws, or a sum_by with fewer levels."
     check_size("totals", count, len(sweep.samples), advice)
 
@@ -111,8 +111,9 @@ def thin(group: xr.Dataset, positions: np.ndarray, posterior: xr.Dataset) -> xr.
 
 def _sample_coords(positions: np.ndarray, posterior: xr.Dataset) -> dict[str, Any]:
     """The posterior's own labels where the chains were kept apart."""
+    labels = posterior.variables
     if len(positions) == posterior.sizes["chain"]:
-        return {"chain": posterior["chain"].values, "draw": posterior["draw"].values[positions[0]]}
+        return {"chain": labels["chain"].values, "draw": labels["draw"].values[positions[0]]}
     return {"chain": [0], "draw": positions[0]}
 
 

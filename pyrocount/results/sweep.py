@@ -111,6 +111,15 @@ class Sweep:
     def take(self, positions: np.ndarray) -> Sweep:
         return replace(self, rows=self.rows.take(positions))
 
+    def for_means(self) -> Sweep:
+        """The same rates and gates at less cost, with the exposure as an offset and no weights."""
+        rows, mean = self.rows, self.rows.designs["mean"]
+        if rows.exposure is not None:
+            with np.errstate(divide="ignore"):
+                offset = np.log(rows.exposure) + (0 if mean.offset is None else mean.offset)
+            mean = mean._replace(offset=offset)
+        return replace(self, rows=Rows(rows.designs | {"mean": mean}, index=rows.index))
+
     def stream(
         self, function: Callable[[Outcome, slice], T], label: str | None = None
     ) -> Iterator[tuple[slice, T]]:
@@ -123,12 +132,17 @@ class Sweep:
         self, function: Callable[[Outcome, slice], Sequence[np.ndarray]], label: str | None = None
     ) -> list[np.ndarray]:
         """The function's arrays, whose first axis is the row, for all the rows."""
-        outputs: list[np.ndarray] = []
-        for run, parts in self.stream(function, label):
-            outputs = outputs or [np.empty((len(self), *part.shape[1:])) for part in parts]
-            for output, part in zip(outputs, parts, strict=True):
-                output[run] = part
-        return outputs
+        outputs: dict[int, np.ndarray] = {}
+
+        def store(block: Outcome, run: slice) -> None:
+            for i, part in enumerate(function(block, run)):
+                if i not in outputs:  # of two threads that get here, the first wins
+                    outputs.setdefault(i, np.empty((len(self), *part.shape[1:])))
+                outputs[i][run] = part
+
+        for _ in self.stream(store, label):
+            pass
+        return list(outputs.values())
 
     def log_likelihood(self, block: Outcome, run: slice) -> np.ndarray:
         return block.log_likelihood(column(self.y[run])).numpy()
@@ -172,6 +186,29 @@ class Sweep:
 def column(values: np.ndarray) -> Tensor:
     """One value per row, to broadcast over the draws."""
     return torch.from_numpy(values[:, None])
+
+
+def rates(block: Outcome) -> np.ndarray:
+    """The means; with a gate, those of the count part. NumPy's exp is twice as fast as torch's."""
+    with np.errstate(over="ignore"):
+        return np.exp(block.log_rate.numpy())
+
+
+def gated(block: Outcome, values: np.ndarray) -> np.ndarray:
+    """Multiply by 1 − gate, in place."""
+    if "gate_logits" in block.parameters:
+        values *= (-block.parameters["gate_logits"]).sigmoid().numpy()
+    return values
+
+
+def gates(block: Outcome) -> np.ndarray:
+    """The probability of a structural zero; 0 in a family that has none."""
+    logits = block.parameters.get("gate_logits")
+    return np.broadcast_to(0.0 if logits is None else logits.sigmoid(), block.log_rate.shape)
+
+
+def means(block: Outcome) -> np.ndarray:
+    return gated(block, rates(block))
 
 
 def log_prob_zero(block: Outcome) -> np.ndarray:

@@ -13,6 +13,7 @@ import xarray as xr
 from pyrocount.design import DesignSpec, Term
 from pyrocount.inference.trust import rhat_and_ess
 from pyrocount.models import ModelSpec, Names
+from pyrocount.results.blocks import quantiles
 
 
 def tails(prob: float) -> tuple[float, float]:
@@ -66,7 +67,7 @@ def relativities(spec: ModelSpec, values: dict[str, np.ndarray], prob: float) ->
     rows: list[tuple] = []
     for label, levels, effects, base in parts:
         keys += [(label, level) for level in levels]
-        ratios = np.exp(np.quantile(effects, (0.5, low, high), 1))
+        ratios = np.exp(quantiles(effects.copy(), (0.5, low, high)))
         rows += zip(*ratios, np.arange(len(levels)) == base, strict=True)
     index = pd.MultiIndex.from_tuples(keys, names=["factor", "level"])
     return pd.DataFrame(rows, index, ["relativity", "lower", "upper", "base"])

@@ -107,6 +107,30 @@ def test_modelled_parameters_and_weights_reach_the_prediction():
         fit.predict(new.drop(columns="w"))
 
 
+@pytest.mark.parametrize("family", COUNTS)
+def test_small_counts_use_every_draw(family):
+    _, fit = fitted(family, 25)
+    new = simulate(family, 30, seed=8).assign(x=0.0, e=np.geomspace(0.02, 4, 30))
+    oracle, result = Oracle(fit, new), fit.predict(new, prob=0.8)
+    cdf = np.array([oracle.cdf(np.full(30, k)) for k in range(200)])
+    assert_array_equal(result[["lower", "upper"]].T, [(cdf < q).sum(0) for q in (0.1, 0.9)])
+    y, reached = new.y.to_numpy(), stats.norm.cdf(fit.residuals(new))
+    assert ((oracle.cdf(y - 1) - 1e-12 <= reached) & (reached <= oracle.cdf(y) + 1e-12)).all()
+
+
+@pytest.mark.parametrize("family", ["zinb", "tweedie", "gamma", "inverse_gaussian"])
+def test_the_error_of_the_cdf_is_as_documented_under_a_wide_posterior(family):
+    """The counts are in the thousands, so that they too are averaged over nodes."""
+    data = simulate(family, 30, seed=3)
+    data["y"] *= 1000 if family == "zinb" else 1
+    fit = quick(GLM("y ~ x + area", data, family=family, exposure="e"), draws=1000)
+    oracle, errors = Oracle(fit, data), []
+    for prob in (0.5, 0.9, 0.99):
+        upper, tail = fit.predict(prob=prob).upper.to_numpy(), (1 - prob) / 2
+        errors.append((1 - oracle.cdf(upper) - tail)[upper > 0] / min(0.02 * tail, 0.002))
+    assert np.sqrt(np.mean(np.concatenate(errors) ** 2)) < 1
+
+
 def test_counts_in_the_billions_get_their_intervals():
     _, fit = fitted("poisson")
     new = pd.DataFrame({"x": [0.0], "area": ["A"], "e": [1e9]})

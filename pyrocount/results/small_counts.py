@@ -1,0 +1,72 @@
+"""The predictive cdf where it is cheap to average over every draw: at zero, and at small counts.
+
+An NB2 or Poisson mass is the last one times μ(1 + (k − 1)/r) / ((1 + μ/r) k).
+
+Reference: H. H. Panjer, *Recursive evaluation of a family of compound distributions* (1981).
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from pyrocount.design.kernels import jit
+from pyrocount.distributions import NegativeBinomial2
+from pyrocount.models import Outcome
+from pyrocount.results.sweep import gated, gates, log_prob_zero, rates
+
+LARGEST = 256
+"""Longer walks cost more than nodes. A draw whose mass at zero underflows has none this far."""
+
+
+def exact_cdf(block: Outcome, last: np.ndarray, level: float = math.inf) -> np.ndarray:
+    """The cdf (row, y) at y = 0, 1, 2, …, until y reaches ``last`` or the cdf ``level``; then NaN.
+
+    For amounts, and where ``last`` is above ``LARGEST``, it ends at 0.
+    """
+    cdf = np.full((len(last), LARGEST + 1), np.nan)
+    if not block.family.is_count:
+        cdf[:, 0] = np.exp(log_prob_zero(block)).mean(1)
+        return cdf
+    r = block.parameters.get("concentration", math.inf)
+    counts = NegativeBinomial2(log_mean=block.log_rate, concentration=r, validate_args=False)
+    log_mass = counts.log_prob(0.0).numpy()
+    mass, cdf[:, 0] = gated(block, np.exp(log_mass, out=log_mass)), gates(block).mean(1)
+    overdispersion = np.atleast_2d(np.ones(mass.shape[1]) / np.asarray(r))
+    last = np.where(last <= LARGEST, last, 0.0)
+    _walk(mass, rates(block), overdispersion, last, level, cdf)
+    return cdf
+
+
+@jit
+def _walk(
+    masses: np.ndarray,
+    means: np.ndarray,
+    overdispersions: np.ndarray,
+    last: np.ndarray,
+    level: float,
+    out: np.ndarray,
+) -> None:
+    """From the masses at zero, four counts to a pass over the draws. It overwrites its inputs."""
+    draws = masses.shape[1]
+    for i in range(len(masses)):
+        mass, start, cdf = masses[i], means[i], out[i]
+        overdispersion, total = overdispersions[i % len(overdispersions)], 0.0
+        for d in range(draws):
+            total += mass[d]
+            start[d] /= 1 + start[d] * overdispersion[d]
+        cdf[0] += total / draws
+        k = 0
+        while k < last[i] and cdf[k] < level:
+            sum1 = sum2 = sum3 = sum4 = 0.0
+            for d in range(draws):
+                ratio, slope = start[d], start[d] * overdispersion[d]
+                mass1 = mass[d] * ((ratio + k * slope) * (1 / (k + 1)))
+                mass2 = mass1 * ((ratio + (k + 1) * slope) * (1 / (k + 2)))
+                mass3 = mass2 * ((ratio + (k + 2) * slope) * (1 / (k + 3)))
+                mass[d] = mass4 = mass3 * ((ratio + (k + 3) * slope) * (1 / (k + 4)))
+                sum1, sum2, sum3, sum4 = sum1 + mass1, sum2 + mass2, sum3 + mass3, sum4 + mass4
+            for total in (sum1, sum2, sum3, sum4):
+                cdf[k + 1] = cdf[k] + total / draws
+                k += 1
