@@ -156,12 +156,11 @@ class Family(TorchDistribution):
         return self._tensor(name).log() if name in self._given else self._tensor(f"log_{name}")
 
 
-def reached(q: Value) -> Value:
-    """The least probability that rounds to q in its own precision, so that icdf(cdf(y)) is y."""
-    if not isinstance(q, Tensor) or not q.is_floating_point():
-        return q
-    wide, below = q.to(working_dtype(q.device)), torch.nextafter(q.detach(), q.new_zeros(()))
-    return q if wide is q else torch.where(q < 1, (wide + below) / 2, wide)
+def spacing(q: Any) -> float | None:
+    """The relative spacing of the numbers that ``q`` is held in, if they are coarser than ours."""
+    if type(q) is float or not q.is_floating_point():
+        return None
+    return torch.finfo(q.dtype).eps if q.itemsize < working_dtype(q.device).itemsize else None
 
 
 class CountFamily(Family):
@@ -178,5 +177,4 @@ class CountFamily(Family):
         return evaluate_constant(count_cdf, value, *self._parameters())
 
     def _icdf(self, q: Value) -> Tensor:
-        dtype = result_type([q, *self._given.values()])[0]
-        return evaluate_constant(count_icdf, reached(q), *self._parameters(), dtype=dtype)
+        return evaluate_constant(count_icdf, q, spacing(q), *self._parameters())

@@ -130,10 +130,13 @@ def _complaint(name: str, value: Tensor, domain: Any, good: Tensor, mask: Tensor
     return f"{wanted}, but is {found:.9g}{place}."
 
 
+def has_values(x: Tensor) -> bool:
+    """Whether Python may read the elements of ``x``."""
+    return is_eager() and not x.is_meta and not torch._C._are_functorch_transforms_active()
+
+
 def looks_wrong(result: Tensor) -> bool:
     """Whether a result calls for checking its inputs: formulas turn bad input into NaN or ±inf."""
-    if not is_eager() or result.is_meta:
-        return False
-    if torch._C._are_functorch_transforms_active():
-        return True
+    if not has_values(result):
+        return is_eager()  # `require` knows what it can check under torch.func
     return not math.isfinite((result.detach().sum() if result.ndim else result).item())

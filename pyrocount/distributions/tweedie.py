@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.distributions.constraints import dependent_property
 
 from pyrocount.distributions import constraints
-from pyrocount.distributions.base import Family, Value, one_of, reached
+from pyrocount.distributions.base import Family, Value, one_of, spacing
 from pyrocount.numerics.bridge import evaluate, evaluate_constant, result_type
 from pyrocount.numerics.sampling import tweedie_draw
 from pyrocount.numerics.tweedie import member_log_prob, tweedie_variance
@@ -128,9 +128,8 @@ class Tweedie(Family):
         return self._evaluate_tails(tweedie_cdf, value, *self._parameters())
 
     def _icdf(self, q: Value) -> Tensor:
-        dtype = result_type([q, *self._given.values()])[0]
-        ends = reached(q), torch.finfo(dtype).tiny
-        return self._evaluate_tails(tweedie_icdf, q, *ends, *self._parameters(), dtype=dtype)
+        smallest = torch.finfo(result_type([q, *self._given.values()])[0]).tiny
+        return self._evaluate_tails(tweedie_icdf, q, spacing(q), smallest, *self._parameters())
 
     @property
     def _evaluate_tails(self) -> Callable[..., Tensor]:

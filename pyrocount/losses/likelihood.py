@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from pyrocount.distributions import NegativeBinomial2, Tweedie, ZeroInflatedPoisson, constraints
 from pyrocount.distributions.base import CountFamily, Value
-from pyrocount.distributions.constraints import Interval, require
+from pyrocount.distributions.constraints import Interval, has_values, require
 from pyrocount.distributions.tweedie import member
 from pyrocount.losses.base import Loss, aligned, as_tensor, is_log_link
 from pyrocount.losses.deviance import COMPOUND_POWER
@@ -206,16 +206,14 @@ class TweedieNLLLoss(_LikelihoodLoss):
         self, y_pred: Tensor, offset: Value | None = None, exposure: Value | None = None
     ) -> Tweedie:
         """The predicted distribution of the target."""
-        (p, phi), (location, units) = (
-            self._shape(),
-            self._location("mean", y_pred, offset, exposure),
-        )
+        p, phi = self._shape()
+        location, units = self._location("mean", y_pred, offset, exposure)
         units = None if units is None else units.where(units > 0, 1.0)  # the mean is 0 there
         return Tweedie(dispersion=scaled_dispersion(phi, p, units), power=p, **location)
 
     def forward(self, y_pred: Tensor, target: Tensor, **rows: Any) -> Tensor:
         result = super().forward(y_pred, target, **rows)
-        if self._may_be_counts and is_eager() and not torch._C._are_functorch_transforms_active():
+        if self._may_be_counts and has_values(result):
             target = as_tensor(target)
             self._look_for_counts(target, aligned("mask", rows.get("mask"), *[target.shape] * 2))
         return result

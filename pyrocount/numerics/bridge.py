@@ -57,14 +57,14 @@ def evaluate(
     return (value.sum() if total else value).to(dtype or promoted)
 
 
-def evaluate_constant(formula: Formula, *args: Any, dtype: torch.dtype | None = None) -> Tensor:
+def evaluate_constant(formula: Formula, *args: Any) -> Tensor:
     """``formula(*args)``, for a formula without derivatives: asking for one raises."""
-    promoted, device = result_type(args)
-    request = formula, (), False, dtype or promoted
+    dtype, device = result_type(args)
+    request = formula, (), False, dtype
     if _transformed():
         return _Constant.apply(request, *_distinct(args))
     if device.type in COMPILED_DEVICES and is_eager() and not _needs_grad(args):
-        return _run(formula, args, ((),), (), dtype or promoted)[0]
+        return _run(formula, args, ((),), (), dtype)[0]
     return _TraceableConstant.apply(request, *_distinct(args))
 
 
@@ -262,7 +262,7 @@ class _Constant(_TraceableConstant):
 
     @staticmethod
     def vmap(info: Any, dims: tuple, request: tuple, *args: Any) -> tuple[Tensor, int]:
-        return evaluate_constant(request[0], *_batch_first(args, dims[1:]), dtype=request[3]), 0
+        return evaluate_constant(request[0], *_batch_first(args, dims[1:])), 0
 
 
 @torch.library.custom_op("pyrocount::refuse", mutates_args=())

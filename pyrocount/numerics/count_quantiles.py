@@ -9,15 +9,26 @@ from pyrocount.numerics.normal import normal_quantile
 from pyrocount.numerics.ops import (
     Real,
     cases,
+    exp,
     floor,
     formula,
     iterate,
+    log,
     maximum,
     sqrt,
     where,
 )
 from pyrocount.numerics.special import is_nonnegative, natural
 from pyrocount.numerics.tails import count_tails
+
+
+def reached(q: Real, spacing: Real | None) -> Real:
+    """The least probability that rounds to q, given its precision, so that icdf(cdf(y)) is y."""
+    if spacing is None:
+        return q
+    # From a power of 2, the step down is that of the binade below.
+    binade = exp(math.log(2) * floor(log(q * (1 - 0.25 * spacing)) * (1 / math.log(2))))
+    return where((q > 0) & (q < 1), q - 0.5 * spacing * binade, q)
 
 
 def _parameters(
@@ -43,7 +54,13 @@ def count_cdf(
 
 @formula
 def count_icdf(
-    q: Real, mean: Real, is_log: bool, r: Real | None, gate: Real | None, is_logit: bool
+    q: Real,
+    spacing: Real | None,
+    mean: Real,
+    is_log: bool,
+    r: Real | None,
+    gate: Real | None,
+    is_logit: bool,
 ) -> Real:
     """The smallest count whose cdf reaches q: gallop away from a guess, then bisect."""
 
@@ -63,6 +80,7 @@ def count_icdf(
         return iterate(step, 200, (-1.0, math.inf, guess, stride), q, mu, r, closed)[1]
 
     valid, mu, closed = _parameters(mean, is_log, r, gate, is_logit)
+    q = reached(q, spacing)
     valid, zero = valid & (q >= 0) & (q <= 1), (q <= closed) | (mu == 0)
     ends = where(valid, where(zero, 0.0, math.inf), math.nan)
     return cases(valid & ~zero & (q < 1) & (mu < math.inf), search, ends, q, mu, r, closed)

@@ -54,7 +54,8 @@ def tweedie_half_deviance(y: Real, mean: Real, is_log: bool, p: Real) -> Real:
         u = cases(y > 0, lambda y, mean: log_mean_over(y, mean, is_log), 0.0, y, mean)
         return cases((p < 2) & ((2 - p) * u > 8), far_below, usual, y, mean, p, u)
 
-    return cases((y > 0) | is_positive(mean, is_log), half_deviance, 0.0, y, mean, p)
+    both_zero = 0.0 if is_log else where(p == 1, mean, 0.0)  # the slope is finite at p = 1 alone
+    return cases((y > 0) | is_positive(mean, is_log), half_deviance, both_zero, y, mean, p)
 
 
 @formula

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from pyrocount.numerics.count_quantiles import count_cdf, count_icdf
+from pyrocount.numerics.count_quantiles import count_cdf, count_icdf, reached
 from pyrocount.numerics.counts import poisson_half_deviance, poisson_saturated
 from pyrocount.numerics.normal import normal_cdf, normal_quantile, scaled_normal_tail
 from pyrocount.numerics.ops import (
@@ -140,7 +140,7 @@ def tweedie_cdf(y: Real, member: str, mean: Real, is_log: bool, phi: Real, p: Re
 @formula
 def tweedie_icdf(
     q: Real,
-    reached: Real,
+    spacing: Real | None,
     smallest: Real,
     member: str,
     mean: Real,
@@ -150,13 +150,13 @@ def tweedie_icdf(
 ) -> Real:
     """Newton's method for the log of the smaller tail in t = log v, kept within a bracket.
 
-    The quantile is 0 if the mass at zero is ``reached`` or more, and else at least ``smallest``.
+    The quantile is 0 if the mass at zero rounds to q or more, and else at least ``smallest``.
     """
     if member == "normal":
         y = natural(mean, is_log) + sqrt(phi) * normal_quantile(q, 1 - q)
         return where(is_member(member, mean, is_log, phi), y, math.nan)
     if member == "poisson":
-        return phi * count_icdf(reached, *_rate(mean, is_log, phi))
+        return phi * count_icdf(q, spacing, *_rate(mean, is_log, phi))
 
     def search(q: Real, xi: Real, p: Real, atom: Real) -> Real:
         upper, positive = 1 - q < q - atom, 1 - atom
@@ -187,7 +187,7 @@ def tweedie_icdf(
         return iterate(step, 100, start, q)[0]
 
     valid, xi, atom = _standardised(member, mean, is_log, phi, p)
-    valid = valid & (q >= 0) & (q <= 1)
-    t = cases(valid & (reached > atom) & (q < 1), search, math.inf, q, xi, p, atom)
+    valid, positive = valid & (q >= 0) & (q <= 1), reached(q, spacing) > atom
+    t = cases(valid & positive & (q < 1), search, math.inf, q, xi, p, atom)
     y = maximum(exp(t + mean) if is_log else exp(t) * mean, smallest)
-    return where(valid, where(reached > atom, y, 0.0), math.nan)
+    return where(valid, where(positive, y, 0.0), math.nan)

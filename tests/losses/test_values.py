@@ -171,3 +171,14 @@ def test_a_target_far_below_the_mean(row, path):
 
 def test_a_column_of_means_is_matched_element_by_element():
     assert pc.poisson_deviance(torch.zeros(2), torch.tensor([[1.0], [2.0]])).tolist() == [2, 4]
+
+
+def test_the_slope_at_a_zero_mean_is_the_poissons_for_a_tensor_power_of_one(path):
+    mean = torch.zeros(1, requires_grad=True)
+    pc.tweedie_deviance(torch.zeros(1), mean, torch.ones(1)).backward()
+    assert mean.grad == 2
+
+
+def test_a_learned_power_runs_on_the_meta_device():
+    y = torch.empty(3, device="meta")
+    assert pc.TweedieNLLLoss(learn_p=True, reduction="none").to("meta")(y, y).shape == (3,)
