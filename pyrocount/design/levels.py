@@ -72,9 +72,11 @@ def check_implicit_factor(name: str, levels: Sequence[Level], is_text: bool, n_r
         words = [word for word in words if word.lower() not in _MISSING_MARKS]
         numbers = [word for word in words if _NUMBER.fullmatch(word[:60])]
         if len(numbers) > 0.9 * len(words):
+            odd = [level for level in levels if not _NUMBER.fullmatch(str(level).strip()[:60])]
+            but = f", apart from {listing(odd, len(odd))}" if odd else ""
             raise ValueError(
                 f"Column {name!r} is text that looks like numbers: {listing(numbers, len(numbers))}"
-                f". Convert it to numbers; if these are levels, write C({name}) or make the "
+                f"{but}. Convert it to numbers; if these are levels, write C({name}) or make the "
                 "column categorical."
             )
     if len(levels) == n_rows > 2:

@@ -9,14 +9,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from pyrocount.design import kernels
-from pyrocount.design.storage import Block, pack
+from pyrocount.design.storage import CHUNK_VALUES, Block, pack
 
 if TYPE_CHECKING:
     import torch
 
     from pyrocount.design.torch_matrix import TorchMatrix
-
-_CHUNK_VALUES = 1 << 17  # temporaries of this many floats stay in cache
 
 
 class DesignMatrix:
@@ -114,6 +112,8 @@ class DesignMatrix:
 
     def select(self, columns: np.ndarray) -> DesignMatrix:
         """The columns at these distinct positions, each stored as it was."""
+        if np.array_equal(columns, np.arange(self.shape[1])):
+            return self
         moved = np.full(self.shape[1] + 1, -1)  # the last is where a block's padding looks
         moved[columns] = np.arange(len(columns))
         dense, sparse = moved[self.dense_columns], moved[self.sparse_columns]
@@ -238,7 +238,7 @@ class DesignMatrix:
         """``dense @ diag(w) @ X``."""
         A = self.arrays._replace(dense=self.dense[:0])
         sums = np.zeros((len(dense), A.width))
-        step = max(512, _CHUNK_VALUES // len(dense))
+        step = max(512, CHUNK_VALUES // len(dense))
         for start in range(0, A.n_rows, step):
             stop = min(start + step, A.n_rows)
             weighted = dense[:, start:stop] * w[start:stop]
@@ -255,9 +255,8 @@ class DesignMatrix:
     def _add_block_pairs(self, w: np.ndarray, other: DesignMatrix, out: np.ndarray) -> None:
         """Add the products of the categorical columns to `out`."""
         for i, left in enumerate(self.blocks):
-            weighed = left.weigh(w)
             for right in other.blocks[i:] if other is self else other.blocks:
-                a, b, totals = left.pairs(right, right.weigh(weighed))
+                a, b, totals = left.pairs(right, w)
                 kernels.add_cell_pairs(a, left.columns, b, right.columns, totals, out)
                 if other is self and right is not left:
                     kernels.add_cell_pairs(b, right.columns, a, left.columns, totals, out)

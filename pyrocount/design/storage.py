@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from pyrocount.design.kernels import MatrixArrays, add_totals
 
+CHUNK_VALUES = 1 << 17  # temporaries of this many floats stay in cache
 _MAX_FUSED_CELLS = 4096  # a table of this many floats fits the L1 cache
 _ROWS_PER_CELL = 16  # work per cell must stay small beside work per row
 
@@ -32,23 +33,23 @@ class Block(NamedTuple):
         values = None if self.values is None else self.values[rows]
         return Block(self.codes[rows], self.columns, values)
 
-    def weigh(self, w: np.ndarray) -> np.ndarray:
-        return w if self.values is None else w * self.values
-
-    def totals(self, w: np.ndarray) -> np.ndarray:
-        """The sum of `w` in each cell."""
-        return np.bincount(self.codes, w, self.n_cells)
+    def weigh(self, w: np.ndarray, rows: slice) -> np.ndarray:
+        return w if self.values is None else w * self.values[rows]
 
     def pairs(self, other: Block, w: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Pairs of a cell of each block, and their sums of `w`. A pair may recur."""
+        """Pairs of a cell of each block, and their sums of `w` times both values. A pair may recur."""
         if other is self:
             stride, a = 0, np.arange(self.n_cells, dtype=np.int32)
             b = a
         elif (size := self.n_cells * (stride := other.n_cells)) < len(w):
             a, b = np.divmod(np.arange(size, dtype=np.int32), np.int32(stride))
         else:
-            return self.codes, other.codes, w
-        add_totals(self.codes, other.codes, stride, w, totals := np.zeros(len(a)))
+            return self.codes, other.codes, other.weigh(self.weigh(w, slice(None)), slice(None))
+        totals = np.zeros(len(a))
+        for start in range(0, len(w), CHUNK_VALUES):
+            rows = slice(start, start + CHUNK_VALUES)
+            weighed = other.weigh(self.weigh(w[rows], rows), rows)
+            add_totals(self.codes[rows], other.codes[rows], stride, weighed, totals)
         return a, b, totals
 
     def to_scipy(self, n_columns: int) -> sp.csr_array:

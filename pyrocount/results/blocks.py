@@ -59,8 +59,10 @@ def map_blocks(
 
 def _share(function: Callable[[slice], T], blocks: list[slice], threads: int) -> list[T]:
     """Each thread takes the next block when it is free. Under them torch starts no others."""
-    waiting, results = enumerate(blocks), dict[int, T]()
-    in_parallel(lambda _: results.update((i, function(block)) for i, block in waiting), threads)
+    # Neighbours are kept apart in time, or two threads would fault the same page of a result in.
+    waiting = iter(sorted(range(len(blocks)), key=lambda i: i % _BLOCKS_A_THREAD))
+    results: dict[int, T] = {}
+    in_parallel(lambda _: results.update((i, function(blocks[i])) for i in waiting), threads)
     return [results[i] for i in range(len(blocks))]
 
 

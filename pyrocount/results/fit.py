@@ -55,6 +55,13 @@ class Fit:
 
     A fit over several processes has no training data, since no process holds it all. Pass ``data``,
     or see :meth:`local`.
+
+    Example:
+        >>> from pyrocount import GLM
+        >>> data = {"claims": [9, 11, 19, 21], "area": list("AABB")}
+        >>> fit = GLM("claims ~ area", data).fit("laplace", progress=False)
+        >>> fit.predict({"area": ["A", "B"]})["mean"].round().tolist()
+        [10.0, 20.0]
     """
 
     def __init__(

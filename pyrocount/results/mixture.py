@@ -232,9 +232,9 @@ def _refine(
                 if slopes is None:  # a row's tasks share its strata
                     distinct, own = np.unique(rows[tasks], return_inverse=True)
                     nodes = Nodes.of(sweep.take(distinct), count, None)[own]
-                    _require_representable(nodes.arrays["log_rate"], sweep, rows[tasks])
                 else:
                     nodes = Nodes.of(sweep.take(rows[tasks]), count, slopes[run])
+                _require_representable(nodes.arrays["log_rate"], sweep, rows[tasks])
                 rough = attempt(nodes, tasks) & (count < len(sweep.samples))
                 bar.update(len(tasks) - rough.sum())
                 if rough.any():

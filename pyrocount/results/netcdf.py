@@ -23,7 +23,8 @@ def stored_name(name: Any) -> str:
 def write_group(file: h5py.File, name: str, dataset: xr.Dataset) -> None:
     """Write the numbers with checksums, and the labels of terms and levels as text."""
     group, scales = file.create_group(name, track_order=True), {}
-    group.attrs.update(dataset.attrs)
+    for key, value in dataset.attrs.items():  # a seed may have more bits than HDF5's integers
+        group.attrs[key] = str(value) if np.asarray(value).dtype == object else value
     for dim, size in dataset.sizes.items():
         if dim not in dataset.coords:
             scales[dim] = group.create_dataset(stored_name(dim), (size,), "f4")

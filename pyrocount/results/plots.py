@@ -117,7 +117,7 @@ def _amount_bins(y: np.ndarray) -> tuple[np.ndarray, list[str]]:
 
 
 def residuals(sweep: Sweep, against: str | None, data: Any, ax: Axes | None) -> Axes:
-    checks.informative(sweep)
+    checks.informative(sweep)  # raises if no row is
     live, levels = sweep.rows.informative(), None
     if against is None:
         return _normal_quantiles(np.sort(checks.residuals(sweep).to_numpy()[live]), ax)

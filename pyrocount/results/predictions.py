@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 import xarray as xr
 
 from pyrocount.design import Frame, read_numbers
+from pyrocount.design.kernels import jit
 from pyrocount.models import Outcome
 from pyrocount.results import mixture, small_counts
 from pyrocount.results.blocks import check_size, quantiles
@@ -71,13 +71,22 @@ def totals(sweep: Sweep, of: str, codes: np.ndarray, count: int) -> np.ndarray:
 
     def add_up(block: Outcome, run: slice) -> tuple[np.ndarray, np.ndarray]:
         present, local = np.unique(codes[run], return_inverse=True)
-        members = sp.csc_array((np.ones(len(local)), local, np.arange(len(local) + 1)))
-        return present, members @ function(block, run)
+        sums = np.zeros((len(present), len(sweep.samples)))
+        _add_rows(np.require(function(block, run), requirements="CW"), local, sums)
+        return present, sums
 
     result = np.zeros((count, len(sweep.samples)))
     for _, (present, sums) in sweep.stream(add_up, "Summing"):
         result[present] += sums
     return result
+
+
+@jit
+def _add_rows(values: np.ndarray, groups: np.ndarray, sums: np.ndarray) -> None:
+    for i in range(len(values)):
+        row, total = values[i], sums[groups[i]]
+        for draw in range(len(row)):
+            total[draw] += row[draw]
 
 
 def draws(sweep: Sweep, of: str, sum_by: Any, data: Any, posterior: xr.Dataset) -> xr.DataArray:
@@ -122,8 +131,7 @@ def _groups(sum_by: Any, data: Any, n_rows: int) -> tuple[str, np.ndarray, tuple
         if data is None or sum_by not in Frame(data).names:
             raise ValueError(
                 f"sum_by={sum_by!r} is not a column of the data, of which a fit keeps only what "
-                "the model uses. Pass a frame that "
-                "has it as data, or pass the column's values as sum_by."
+                "the model uses. Pass a frame that has it as data, or its values as sum_by."
             )
         return sum_by, *Frame(data).levels(sum_by)
     if np.shape(sum_by) != (n_rows,):

@@ -266,3 +266,9 @@ def test_a_polars_categorical_has_only_its_own_levels():
 def test_a_category_that_first_occurs_late_is_a_level():
     area = pd.Categorical(["A"] * 20_000 + ["C"], ["A", "B", "C"])
     assert build_design("y ~ area", {"area": area}).spec.labels == ("area[C]",)
+
+
+def test_the_cell_that_made_numbers_text_is_shown():
+    value = [*map(str, range(40)), "see note", "1"]
+    with pytest.raises(ValueError, match=r"looks like numbers.*apart from 'see note'"):
+        build_design("y ~ value", {"value": value})

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pyrocount.design import DesignMatrix, build_design, kernels
+from pyrocount.design import DesignMatrix, build_design, kernels, storage
 
 N = 2500  # more than one block of rows, and enough to fuse the small factors
 
@@ -138,3 +138,9 @@ def test_small_factors_share_one_index():
 def test_a_vector_of_the_wrong_length_raises():
     with pytest.raises(ValueError, match="length 3"):
         make("dense")[0] @ np.ones(2)
+
+
+def test_gram_in_several_chunks(monkeypatch):
+    monkeypatch.setattr(storage, "CHUNK_VALUES", 700)
+    X, array = make("frame")
+    close(X.gram(w := np.linspace(-1, 1, N)), array.T * w @ array)

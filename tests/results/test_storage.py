@@ -203,3 +203,17 @@ def test_a_formula_in_a_file_is_never_run(file, monkeypatch):
     with pytest.raises(ValueError, match="damaged"):
         load(file)
     assert not marker.exists()
+
+
+@pytest.mark.parametrize("held_as", [pl.String, pl.Categorical, pl.Enum(["A", "B", "C", "D"])])
+def test_polars_factors_come_back(held_as, file):
+    data = simulate("poisson", 60, seed=1)
+    frame = pl.DataFrame({name: data[name].tolist() for name in data}).cast({"area": held_as})
+    loaded = round_trip(quick(GLM("y ~ x + area", frame, exposure="e"), "laplace"), file)
+    assert_frame_equal(loaded.predict(exposure=2), loaded.predict(data, exposure=2))
+    assert loaded.draws(sum_by="area").area.values.tolist() == ["A", "B", "C"]
+
+
+def test_a_seed_of_any_size_is_saved(file):
+    quick(GLM("y ~ x", simulate("poisson", 30, seed=1)), "laplace", seed=2**100).save(file)
+    assert int(load(file).idata.posterior.attrs["seed"]) == 2**100
