@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyrocount.penalized.columns import BLOCK, helper, inner
+from pyrocount.penalized.columns import inner
+from pyrocount.penalized.compiled import helper, inline, pasted
 
 # Added to the Hessian only, so it keeps duplicate columns solvable and moves no solution.
 _RELATIVE_DAMPING, _ABSOLUTE_DAMPING = 1e-11, 1e-15
@@ -32,16 +33,12 @@ class Quadratic(NamedTuple):
     change: np.ndarray
     step: np.ndarray
     rotations: np.ndarray
-    weights: np.ndarray  # per row: the curvature that `gram` was made with
-    spare: np.ndarray  # per row: zeros
-    scratch: np.ndarray
 
     @classmethod
-    def with_room(cls, size: int, n_rows: int) -> Quadratic:
+    def with_room(cls, size: int) -> Quadratic:
         matrices = np.empty((size, size)), np.empty((size, size))
-        indices = np.empty(size, np.int64), np.zeros(1, np.int64), np.zeros(size, bool)
-        vectors = *np.zeros((7, size)), np.empty((size, 2)), *np.zeros((2, n_rows))
-        return cls._make([*matrices, *indices, *vectors, np.zeros((4, BLOCK))])
+        indices = np.empty(size, np.int64), np.zeros(1, np.int64), np.zeros(size, np.uint8)
+        return cls._make([*matrices, *indices, *np.zeros((7, size)), np.empty((size, 2))])
 
 
 @helper
@@ -52,15 +49,33 @@ def release_all(Q: Quadratic) -> None:
         Q.is_free[at] = False
 
 
+@inline
+def _list(Q: Quadratic, at: int) -> None:
+    Q.free[Q.n_free[0]], Q.is_free[at] = at, True
+    Q.n_free[0] += 1
+
+
 @helper
-def _append(Q: Quadratic, at: int) -> None:
-    size = Q.n_free[0]
-    row, gram = Q.factor[size], Q.gram[at]
-    for k in range(size):
-        row[k] = (gram[Q.free[k]] - inner(Q.factor[k], row, k)) / Q.factor[k, k]
-    damping = _RELATIVE_DAMPING * gram[at] + _ABSOLUTE_DAMPING
-    row[size] = np.sqrt(max(gram[at] - inner(row, row, size) + Q.ridge[at], 0.0) + damping)
-    Q.free[size], Q.is_free[at], Q.n_free[0] = at, True, size + 1
+def _extend_factor(Q: Quadratic, first: int) -> None:
+    """Factor the free columns from the `first` on. Four share each reading of an earlier row."""
+    factor, free, last = Q.factor, Q.free, Q.n_free[0] - 1
+    for a in range(first, last + 1, 4):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        for k in range(np.uint64(a)):
+            sa = sb = sc = sd = 0.0
+            for m in range(k):
+                sa, sb = sa + factor[a, m] * factor[k, m], sb + factor[b, m] * factor[k, m]
+                sc, sd = sc + factor[c, m] * factor[k, m], sd + factor[d, m] * factor[k, m]
+            for new, total in (a, sa), (b, sb), (c, sc), (d, sd):
+                factor[new, k] = (Q.gram[free[new], free[k]] - total) / factor[k, k]
+        for new in range(a, d + 1):
+            row, at = factor[new], free[new]
+            for k in range(a, new):
+                row[k] = (Q.gram[at, free[k]] - inner(factor[k], row, k)) / factor[k, k]
+            damping = _RELATIVE_DAMPING * Q.gram[at, at] + _ABSOLUTE_DAMPING
+            row[new] = np.sqrt(
+                max(Q.gram[at, at] - inner(row, row, new) + Q.ridge[at], 0) + damping
+            )
 
 
 @helper
@@ -92,24 +107,26 @@ def _solve(factor: np.ndarray, size: int, b: np.ndarray) -> None:
             b[m] -= value * row[m]
 
 
-@helper
+@pasted
 def minimize(Q: Quadratic, size: int, slack: float) -> None:
     """Move ``Q.x[:size]`` to the minimum. A column enters if it beats its penalty by `slack`."""
     x, grad, sign, lasso, step = Q.x, Q.grad, Q.sign, Q.lasso, Q.step
     for k in range(Q.n_free[0] - 1, -1, -1):
         if x[Q.free[k]] == 0 and lasso[Q.free[k]] > 0:
             _remove(Q, k)
+    n_free = Q.n_free[0]
     for at in range(size):
         sign[at], Q.change[at] = (x[at] > 0) - (x[at] < 0), 0.0
         if not Q.is_free[at] and (x[at] != 0 or lasso[at] == 0):
-            _append(Q, at)
+            _list(Q, at)
 
     for _ in range(20 + 5 * size):
+        _extend_factor(Q, n_free)
         n_free = Q.n_free[0]
         for k in range(n_free):
             step[k] = -grad[Q.free[k]] - lasso[Q.free[k]] * sign[Q.free[k]]
         _solve(Q.factor, n_free, step)
-        length, blocking = 1.0, -1
+        length, blocking = 1.0, n_free
         for k in range(n_free):
             at = Q.free[k]
             if lasso[at] > 0 and sign[at] * (x[at] + length * step[k]) < 0:
@@ -122,13 +139,14 @@ def minimize(Q: Quadratic, size: int, slack: float) -> None:
         for at in range(size):
             if length > 0 and not Q.is_free[at]:
                 grad[at] += inner(Q.gram[at], Q.change, size)
-        if blocking >= 0:
+        if blocking < n_free:
             x[Q.free[blocking]] = Q.change[Q.free[blocking]] = 0.0
             _remove(Q, blocking)
             continue
         for at in range(size):
             if not Q.is_free[at] and abs(grad[at]) > lasso[at] + slack:
                 sign[at] = -1.0 if grad[at] > 0 else 1.0
-                _append(Q, at)
+                _list(Q, at)
         if Q.n_free[0] == n_free:
             return
+    _extend_factor(Q, n_free)

@@ -6,25 +6,13 @@ which are only scaled.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numba
 import numpy as np
+from numba.core import types
 
 from pyrocount.design import DesignMatrix
-from pyrocount.numerics.simd.kernel import cached
-
-# No loop of the solver allocates, so none needs numba's reference counts, which cost as much
-# as a short dot product.
-OPTIONS: dict[str, Any] = {
-    "error_model": "numpy",
-    "fastmath": {"reassoc", "contract"},
-    "_nrt": False,
-}
-_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-jit = cached(numba.njit, nogil=True, no_cfunc_wrapper=True, **OPTIONS)
-helper = numba.njit(**OPTIONS, **_NO_WRAPPERS)
-"""For functions that only compiled code may call. Without wrappers they compile much faster."""
+from pyrocount.penalized.compiled import MATRIX, VECTOR, helper, inline, jit, pasted
 
 BLOCK = 1024
 """Rows at a time: a block is read from memory once and then used from the cache."""
@@ -40,6 +28,10 @@ class Columns(NamedTuple):
     start: np.ndarray  # the sparse columns as CSC
     rows: np.ndarray
     values: np.ndarray
+
+
+_SPARSE = types.uint64[::1], types.uint32[::1], VECTOR
+COLUMNS = types.NamedTuple([VECTOR, MATRIX, types.int16[:, ::1], VECTOR, *_SPARSE], Columns)
 
 
 class Scaling(NamedTuple):
@@ -58,32 +50,39 @@ def standardize(matrix: DesignMatrix, weights: np.ndarray) -> tuple[Columns, Sca
     if not np.isfinite(variance).all():
         column = np.flatnonzero(~np.isfinite(variance))[0]
         raise ValueError(f"Column {column} of X is too large to be squared. Rescale it.")
-    dense, dense_order = matrix.dense, matrix.dense_columns
-    stored = matrix.stored_part().tocsc()
-    sparse_order = np.setdiff1d(np.arange(n_columns), dense_order)
-    # A nearly full column is smaller when dense, and needs centring to be told from the intercept.
-    full = np.diff(stored.indptr)[sparse_order] > n_rows * 2 / 3
-    if full.any():
-        dense = np.concatenate([dense, stored[:, sparse_order[full]].T.toarray()])
-        dense_order = np.concatenate([dense_order, sparse_order[full]])
-        sparse_order = sparse_order[~full]
-    if len(dense_order):
-        stored = stored[:, sparse_order]
-    order = np.concatenate([dense_order, sparse_order])
-    constant = variance[order] == 0
+    dense, order = matrix.dense, matrix.dense_columns
+    start, rows, values = np.zeros(1), np.empty(0, np.int32), np.empty(0)
+    if len(dense) < n_columns:
+        stored = matrix.stored_part().tocsc()
+        counts, is_sparse = np.diff(stored.indptr), np.ones(n_columns, bool)
+        # A nearly full column is smaller when dense, and is told from the intercept by centring.
+        if len(full := np.flatnonzero(counts > n_rows * 2 / 3)):
+            dense, order = np.concatenate([dense, stored[:, full].T.toarray()]), np.r_[order, full]
+        is_sparse[order] = False
+        stored = stored[:, is_sparse] if len(full) else stored
+        order = np.concatenate([order, np.flatnonzero(is_sparse)])
+        start = np.concatenate([start, np.cumsum(counts[is_sparse])])
+        rows, values = stored.indices.astype(np.int32, copy=False), stored.data
+    constant, shift = variance[order] == 0, mean[order]
     sd = np.sqrt(np.where(constant, 1.0, variance[order]))
-    shift = np.concatenate([mean[dense_order], np.zeros(len(sparse_order))])
-    X = Columns(
-        np.ones(BLOCK),
-        np.ascontiguousarray(dense),
-        np.empty(dense.shape, np.int16),
-        np.empty(len(dense)),
-        stored.indptr.astype(np.uint64),
-        stored.indices.astype(np.int32, copy=False).view(np.uint32),
-        stored.data,
-    )
-    _rescale(X, shift, sd)
+    shift[len(dense) :] = 0.0
+    X = scaled_columns(dense, start.astype(np.uint64), rows.view(np.uint32), values, shift, sd)
     return X, Scaling(order, shift, sd, constant)
+
+
+def scaled_columns(
+    dense: np.ndarray,
+    start: np.ndarray,
+    rows: np.ndarray,
+    values: np.ndarray,
+    shift: np.ndarray,
+    sd: np.ndarray,
+) -> Columns:
+    """Shift and scale `dense` and `values` in place, and add the sketch."""
+    sketch = np.empty(dense.shape, np.int16), np.empty(len(dense))
+    X = Columns(np.ones(BLOCK), np.ascontiguousarray(dense), *sketch, start, rows, values)
+    _rescale(X, shift, sd)
+    return X
 
 
 @jit
@@ -99,23 +98,24 @@ def _rescale(X: Columns, shift: np.ndarray, sd: np.ndarray) -> None:
         for i in range(x.size):
             sketch[i] = np.int32(np.rint(x[i] * factor))
     for j in range(X.start.size - 1):
+        factor = 1 / sd[len(X.dense) + j]
         for k in range(X.start[j], X.start[j + 1]):
-            X.values[k] /= sd[len(X.dense) + j]
+            X.values[k] *= factor
 
 
-@numba.njit(inline="always")
+@pasted  # with no reference counts, a call could not return an array
 def dense_rows(X: Columns, j: int, start: int, stop: int) -> np.ndarray:
     """At most a block of a dense column or of the intercept."""
     return X.ones[: stop - start] if j == 0 else X.dense[j - 1, start:stop]
 
 
-@numba.njit(inline="always")
+@inline
 def sparse_entries(X: Columns, j: int) -> tuple[np.ndarray, np.ndarray]:
     first, last = X.start[j - len(X.dense) - 1], X.start[j - len(X.dense)]
     return X.rows[first:last], X.values[first:last]
 
 
-@helper
+@inline
 def inner(a: np.ndarray, b: np.ndarray, size: int) -> float:
     total = 0.0
     for i in range(size):
@@ -123,7 +123,7 @@ def inner(a: np.ndarray, b: np.ndarray, size: int) -> float:
     return total
 
 
-@helper
+@inline
 def dot(X: Columns, j: int, v: np.ndarray) -> float:
     """Column j > 0 times `v`."""
     if j <= len(X.dense):
@@ -135,20 +135,8 @@ def dot(X: Columns, j: int, v: np.ndarray) -> float:
     return total
 
 
-@helper
-def add_weighted(X: Columns, j: int, w: np.ndarray, v: np.ndarray) -> None:
-    """Add `w` times column j to `v`."""
-    if j <= len(X.dense):
-        for i in range(v.size):
-            v[i] += w[i] * X.dense[j - 1, i] if j else w[i]
-    else:
-        rows, values = sparse_entries(X, j)
-        for k in range(rows.size):
-            v[rows[k]] += w[rows[k]] * values[k]
-
-
-@numba.njit(inline="always")
-def _four(X: Columns, chosen: np.ndarray, at: int, start: int, stop: int) -> tuple:
+@inline
+def four_columns(X: Columns, chosen: np.ndarray, at: int, start: int, stop: int) -> tuple:
     """Rows of the dense columns ``chosen[at:at + 4]``; past the end, the last one again."""
     last = chosen.size - 1
     return (
@@ -165,7 +153,7 @@ def add_products(
 ) -> None:
     """Add the `chosen` dense columns times their `coef`, from row `start` on, to `out`."""
     for at in range(0, chosen.size, 4):
-        x0, x1, x2, x3 = _four(X, chosen, at, start, start + out.size)
+        x0, x1, x2, x3 = four_columns(X, chosen, at, start, start + out.size)
         left = chosen.size - at
         c0 = coef[chosen[at]]
         c1 = coef[chosen[at + 1]] if left > 1 else 0.0
@@ -179,7 +167,7 @@ def add_products(
 def add_dots(X: Columns, chosen: np.ndarray, v: np.ndarray, start: int, out: np.ndarray) -> None:
     """Add each `chosen` dense column, from row `start` on, times `v` to its entry of `out`."""
     for at in range(0, chosen.size, 4):
-        x0, x1, x2, x3 = _four(X, chosen, at, start, start + v.size)
+        x0, x1, x2, x3 = four_columns(X, chosen, at, start, start + v.size)
         s0 = s1 = s2 = s3 = 0.0
         for i in range(v.size):
             s0 += x0[i] * v[i]
@@ -189,48 +177,3 @@ def add_dots(X: Columns, chosen: np.ndarray, v: np.ndarray, start: int, out: np.
         sums = s0, s1, s2, s3
         for k in range(min(4, chosen.size - at)):
             out[chosen[at + k]] += sums[k]
-
-
-@helper
-def _tile(X: Columns, chosen: np.ndarray, at: int, start: int, stop: int, v: np.ndarray) -> tuple:
-    """Four columns times the four rows of `v`, with all sixteen sums in registers."""
-    x0, x1, x2, x3 = _four(X, chosen, at, start, stop)
-    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = d0 = d1 = d2 = d3 = 0.0
-    for i in range(stop - start):
-        a, b, c, d = v[0, i], v[1, i], v[2, i], v[3, i]
-        a0, a1, a2, a3 = a0 + a * x0[i], a1 + a * x1[i], a2 + a * x2[i], a3 + a * x3[i]
-        b0, b1, b2, b3 = b0 + b * x0[i], b1 + b * x1[i], b2 + b * x2[i], b3 + b * x3[i]
-        c0, c1, c2, c3 = c0 + c * x0[i], c1 + c * x1[i], c2 + c * x2[i], c3 + c * x3[i]
-        d0, d1, d2, d3 = d0 + d * x0[i], d1 + d * x1[i], d2 + d * x2[i], d3 + d * x3[i]
-    return a0, a1, a2, a3, b0, b1, b2, b3, c0, c1, c2, c3, d0, d1, d2, d3
-
-
-@helper
-def add_dense_gram(
-    X: Columns,
-    chosen: np.ndarray,
-    first: int,
-    position: np.ndarray,
-    w: np.ndarray,
-    scratch: np.ndarray,
-    gram: np.ndarray,
-) -> None:
-    """Add the weighted products of ``chosen[first:]`` with earlier `chosen` columns to `gram`.
-
-    Only the lower triangle is written, at each column's `position`. `scratch` is (4, BLOCK).
-    """
-    for start in range(0, w.size, BLOCK):
-        stop = min(start + BLOCK, w.size)
-        weights = w[start:stop]
-        for row in range(first, chosen.size, 4):
-            n_rows = min(4, chosen.size - row)
-            for a in range(n_rows):
-                x = dense_rows(X, chosen[row + a], start, stop)
-                for i in range(x.size):
-                    scratch[a, i] = weights[i] * x[i]
-            for at in range(0, row + n_rows, 4):
-                sums = _tile(X, chosen, at, start, stop, scratch)
-                for a in range(n_rows):
-                    out = gram[position[chosen[row + a]]]
-                    for b in range(min(4, row + a + 1 - at)):
-                        out[position[chosen[at + b]]] += sums[4 * a + b]

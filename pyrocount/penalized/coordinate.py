@@ -8,12 +8,15 @@ step, and the next exact gradient corrects its rounding.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
+from numba.core.types import Tuple, float64, uint8
 
-from pyrocount.penalized.columns import Columns, helper, sparse_entries
+from pyrocount.penalized.columns import COLUMNS, Columns, sparse_entries
+from pyrocount.penalized.compiled import VECTOR, Task, helper, inline, task
+from pyrocount.penalized.step import STEP, Step, violation, worst_violation
 
 _MAX_SWEEPS = 300
 _MAX_CONJUGATE_STEPS = 60
@@ -23,6 +26,7 @@ _SLOW_RATE = 0.6
 class Coordinates(NamedTuple):
     """With w the loss's curvature in each row, the model's Hessian is Z'Z for Z = √w·X."""
 
+    step: Task
     root: np.ndarray  # √w
     values: np.ndarray  # the stored values of Z's sparse columns
     moved: np.ndarray  # Z @ step
@@ -33,51 +37,31 @@ class Coordinates(NamedTuple):
     direction: np.ndarray
     total: np.ndarray
     unsettled: np.ndarray
+    passes: np.ndarray  # one number: over the columns, in the latest step
 
     @classmethod
     def with_room(cls, slope: np.ndarray, n_columns: int, n_values: int) -> Coordinates:
         """`moved` and `probe` borrow the memory of `slope`, which is rewritten after each step."""
         kept = np.empty(len(slope), np.float32), np.empty(n_values, np.float32)
         short = *kept, *slope.view(np.float32).reshape(2, len(slope))
-        return cls._make([*short, *np.zeros((5, n_columns)), np.zeros(n_columns, np.int64)])
+        step = _descend() if n_columns else Task()
+        indices = np.zeros(n_columns, np.int64), np.zeros(1, np.int64)
+        return cls._make([step, *short, *np.zeros((5, n_columns)), *indices])
 
 
-class Step(NamedTuple):
-    """The model  grad·(x − anchor) + (x − anchor)'H(x − anchor)/2 + penalty(x), by column."""
-
-    members: np.ndarray  # the intercept first
-    anchor: np.ndarray
-    grad: np.ndarray
-    lasso: np.ndarray
-    ridge: np.ndarray
+NO_COORDINATES = Coordinates.with_room(np.empty(0), 0, 0)
+SWEEP_STEP = Tuple(
+    [COLUMNS, numba.typeof(NO_COORDINATES), STEP, VECTOR, VECTOR, uint8, float64, uint8]
+)
 
 
-@helper
-def _violation(S: Step, j: int) -> float:
-    grad = S.grad[j] + S.ridge[j] * S.anchor[j]
-    if S.anchor[j] == 0:
-        return abs(grad) - S.lasso[j]
-    return abs(grad + np.copysign(S.lasso[j], S.anchor[j]))
+@inline
+def _weighted_entries(X: Columns, C: Coordinates, j: int) -> tuple[np.ndarray, np.ndarray]:
+    return sparse_entries(X, j)[0], C.values[X.start[j - len(X.dense) - 1] :]
 
 
 @helper
-def worst_violation(S: Step) -> float:
-    """The largest distance of a gradient at the anchor from what the KKT conditions allow."""
-    largest = 0.0
-    for j in S.members:
-        largest = max(largest, _violation(S, j))
-    return largest
-
-
-@numba.njit(inline="always")
-def _weighted_values(X: Columns, C: Coordinates, j: int) -> np.ndarray:
-    return C.values[X.start[j - len(X.dense) - 1] :]
-
-
-@helper
-def weigh_columns(
-    X: Columns, C: Coordinates, w: np.ndarray, members: np.ndarray, fresh: bool
-) -> None:
+def _weigh(X: Columns, C: Coordinates, w: np.ndarray, members: np.ndarray, fresh: bool) -> None:
     """Prepare new `members` for sweeps; if `fresh`, all of them, with the weights `w`."""
     root = C.root
     if fresh:
@@ -99,7 +83,7 @@ def weigh_columns(
                 linear += value * root[i]
                 square += value * value
         else:
-            (rows, x), z = sparse_entries(X, j), _weighted_values(X, C, j)
+            (rows, z), x = _weighted_entries(X, C, j), sparse_entries(X, j)[1]
             for k in range(rows.size):
                 z[k] = value = root[rows[k]] * x[k]
                 linear += value * root[rows[k]]
@@ -108,7 +92,7 @@ def weigh_columns(
         C.curvature[j] = max(square - linear * linear / C.sums[0], 1e-6 * square) + 1e-15
 
 
-@helper
+@inline
 def _dot(X: Columns, C: Coordinates, j: int, v: np.ndarray) -> float:
     """Z's column j times `v`."""
     total = np.float32(0)
@@ -117,13 +101,13 @@ def _dot(X: Columns, C: Coordinates, j: int, v: np.ndarray) -> float:
         for i in range(x.size):
             total += np.float32(x[i]) * C.root[i] * v[i]
     else:
-        rows, z = sparse_entries(X, j)[0], _weighted_values(X, C, j)
+        rows, z = _weighted_entries(X, C, j)
         for k in range(rows.size):
             total += z[k] * v[rows[k]]
     return float(total)
 
 
-@helper
+@inline
 def _add(X: Columns, C: Coordinates, j: int, factor: np.float32, v: np.ndarray) -> None:
     """Add `factor` times Z's column j to `v`."""
     if j <= len(X.dense):
@@ -131,7 +115,7 @@ def _add(X: Columns, C: Coordinates, j: int, factor: np.float32, v: np.ndarray) 
         for i in range(x.size):
             v[i] += factor * C.root[i] * np.float32(x[i])
     else:
-        rows, z = sparse_entries(X, j)[0], _weighted_values(X, C, j)
+        rows, z = _weighted_entries(X, C, j)
         for k in range(rows.size):
             v[rows[k]] += factor * z[k]
 
@@ -226,17 +210,19 @@ def _conjugate(X: Columns, C: Coordinates, S: Step, x: np.ndarray, target: float
     return passes + cut + 1
 
 
-@helper
-def descend(X: Columns, C: Coordinates, S: Step, x: np.ndarray, tol: float, hasty: bool) -> int:
-    """Write the model's approximate minimum to `x`; return the number of passes over columns.
+@task(SWEEP_STEP)
+def _descend(_first: int, _last: int, arguments: Any) -> None:
+    """Write the model's approximate minimum to `x`.
 
     The columns that are furthest from their optimum go first. If `hasty`, and the anchor is
     nearly a solution, the others are left alone.
     """
+    X, C, S, w, x, fresh, tol, hasty = arguments[0]
+    _weigh(X, C, w, S.members, fresh)
     worst, size = worst_violation(S), 0
     for j in S.members:
         x[j] = S.anchor[j]
-        if j == 0 or _violation(S, j) > max(0.4 * tol, 0.03 * worst):
+        if j == 0 or violation(S, j) > max(0.4 * tol, 0.03 * worst):
             C.unsettled[size] = j
             size += 1
     x[0] -= S.grad[0] / C.sums[0]
@@ -258,8 +244,9 @@ def descend(X: Columns, C: Coordinates, S: Step, x: np.ndarray, tol: float, hast
             break
         previous = largest
         if rate > _SLOW_RATE:
+            target = max(target, 0.03 * worst)  # a new model now costs little beside the passes
             passes += _conjugate(X, C, S, x, min(target / 2, largest / 10)) + 1
             previous = _sweep(X, C, S, x, tol / 100)
             if previous <= target:
                 break
-    return passes
+    C.passes[0] = passes

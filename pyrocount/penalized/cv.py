@@ -18,6 +18,7 @@ from pyrocount.penalized.inputs import Sample, check_count, read_request
 from pyrocount.penalized.loss import total_loss
 from pyrocount.penalized.path import ElasticNetPath, elastic_net, warn_unless
 from pyrocount.penalized.problem import Settings
+from pyrocount.penalized.ridge import solve_path
 from pyrocount.penalized.solver import Solver
 
 if TYPE_CHECKING:
@@ -124,11 +125,11 @@ def elastic_net_cv(
     stopped, lock = Event(), Lock()
     bar = tqdm(desc="Cross-validating", total=n_folds * len(lambdas), delay=1, disable=not progress)
 
-    def advance() -> None:
+    def advance(count: int) -> None:
         if stopped.is_set():
             raise KeyboardInterrupt
         with lock:
-            bar.update()
+            bar.update(count)
 
     def score(fold: int) -> tuple[np.ndarray, np.ndarray]:
         return _score_fold(sample, ids == fold, request.settings, lambdas, advance)
@@ -137,7 +138,7 @@ def elastic_net_cv(
         try:
             scores = pool.map(score, range(n_folds))
             deviances, converged = map(np.array, zip(*scores, strict=True))
-        finally:  # after an error or Ctrl-C, the other folds end at their next λ
+        finally:  # after an error or Ctrl-C, the other folds end at their next batch of λs
             stopped.set()
             pool.shutdown(cancel_futures=True)
     warn_unless(path.converged, lambdas)
@@ -172,17 +173,17 @@ def _score_fold(
     held_out: np.ndarray,
     settings: Settings,
     lambdas: np.ndarray,
-    advance: Callable[[], None],
+    advance: Callable[[int], None],
 ) -> tuple[np.ndarray, np.ndarray]:
     """At each λ, the held-out rows' mean deviance, and whether the fit to the others converged."""
     problem = sample.take(~held_out).problem(settings, "Outside one of the folds, y")
     solver, test = Solver(problem, threaded=False), sample.take(held_out & (sample.weights > 0))
     rows = settings.loss.on(test.y, test.weights / test.weights.sum(), test.offset)
-    deviances, converged = np.empty(len(lambdas)), np.empty(len(lambdas), bool)
-    for at, lam in enumerate(lambdas.tolist()):
-        converged[at] = solver.move(lam)
-        intercept, coef = problem.to_user(solver.state.coef)
-        rows.slope[:] = test.matrix @ coef + (intercept + test.offset)
-        deviances[at] = 2 * total_loss(rows, 0, len(test.y), 0)
-        advance()
-    return np.where(np.isnan(deviances), np.inf, deviances), converged
+    deviances, converged = [], []
+    for batch in solve_path(solver, lambdas):
+        for intercept, coef in zip(*problem.to_user(batch.coefs), strict=True):
+            np.add(test.matrix @ coef, intercept + test.offset, out=rows.slope)
+            deviances.append(2 * total_loss(rows, 0, len(test.y), 0))
+        converged.append(batch.converged)
+        advance(len(batch.coefs))
+    return np.where(np.isnan(deviances), np.inf, deviances), np.concatenate(converged)

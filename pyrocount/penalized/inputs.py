@@ -44,7 +44,7 @@ class Sample(NamedTuple):
                 f"{what} is 0 in every row that has weight, so the best log mean is minus "
                 "infinity. There must be an outcome above 0."
             )
-        return Problem(*(self if counted.all() else self.take(counted)), settings)
+        return Problem.of(*(self if counted.all() else self.take(counted)), settings)
 
 
 class Grid(NamedTuple):

@@ -6,13 +6,13 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core import types
 
 from pyrocount.numerics.losses import deviance
 from pyrocount.numerics.ops import Real
 from pyrocount.numerics.simd.kernel import ROWS, SHARED, call_kernel, kernel
 from pyrocount.numerics.simd.memory import FLOAT64
-from pyrocount.penalized.columns import jit
-from pyrocount.penalized.threads import MAX_PARTS
+from pyrocount.penalized.compiled import MATRIX, MAX_PARTS, VECTOR, jit
 
 _FAMILIES = ("poisson", "tweedie", "gamma", "nb2")
 
@@ -34,6 +34,9 @@ class Rows(NamedTuple):
     factor: np.ndarray  # of the whole loss
     operands: np.ndarray  # per thread: the kernel's table
     totals: np.ndarray  # per thread: its sum
+
+
+LOSS_ROWS = types.NamedTuple([types.int64, *[VECTOR] * 7, types.int64[:, ::1], MATRIX], Rows)
 
 
 class Loss(NamedTuple):

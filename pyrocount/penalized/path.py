@@ -13,6 +13,7 @@ from pyrocount.design import Frame, is_frame, read_numbers
 from pyrocount.exceptions import ConvergenceWarning
 from pyrocount.penalized.inputs import Request, check_size, read_lambdas, read_request
 from pyrocount.penalized.problem import Problem
+from pyrocount.penalized.ridge import solve_path
 from pyrocount.penalized.solver import Solver
 
 if TYPE_CHECKING:
@@ -57,10 +58,11 @@ class ElasticNetPath:
         self.intercepts, self.deviances = np.empty((2, len(self.lambdas)))
         self.coefs = np.empty((len(self.lambdas), request.spec.n_columns))
         self.converged = np.empty(len(self.lambdas), bool)
-        for at, lam in enumerate(self.lambdas.tolist()):
-            self.converged[at] = solver.move(lam)
-            self.intercepts[at], self.coefs[at] = problem.to_user(solver.state.coef)
-            self.deviances[at] = solver.deviance
+        at = slice(0, 0)
+        for converged, deviances, coefs in solve_path(solver, self.lambdas):
+            at = slice(at.stop, at.stop + len(coefs))
+            self.converged[at], self.deviances[at] = converged, deviances
+            self.intercepts[at], self.coefs[at] = problem.to_user(coefs)
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -101,8 +103,8 @@ class ElasticNetPath:
                 solver = solver or Solver(self._problem)
                 if not lams[at] <= solver.lam <= start:
                     solver.jump(start, self._problem.from_user(intercepts[at], coefs[at]))
-                converged[at] = solver.move(float(lams[at]))
-                intercepts[at], coefs[at] = self._problem.to_user(solver.state.coef)
+                (converged[at],), _, solved = solver.move(lams[at])
+                (intercepts[at],), (coefs[at],) = self._problem.to_user(solved)
         warn_unless(converged, lams)
         return (intercepts, coefs) if wanted.ndim else (float(intercepts[0]), coefs[0])
 
@@ -138,7 +140,7 @@ class ElasticNetPath:
         )
         intercepts, coefs = self.coef(lam)
         check_size(len(offset), np.size(intercepts), "Pass lam=, or fewer rows at a time.")
-        out = matrix.matmul_draws(np.atleast_2d(coefs))
+        out = matrix.matmul_draws(coefs) if coefs.ndim == 2 else (matrix @ coefs)[:, None]
         out += intercepts
         out += offset[:, None]
         if type == "response":

@@ -68,10 +68,12 @@ def _lambda_axes(ax: Axes | None, lambdas: np.ndarray, nonzero: np.ndarray) -> A
     else:
         ax.set_xscale("symlog", linthresh=lambdas[lambdas > 0].min(initial=1.0))
     ax.xaxis.set_inverted(True)
+    if lambdas[0] > 30 * lambdas[-1]:  # so many minor ticks would be slow to draw, and no help
+        ax.set_xticks([], minor=True)
     ax.set_xlabel("Penalty λ")
     ticks = np.unique(np.linspace(0, len(lambdas) - 1, 8).round().astype(int))
     top = ax.secondary_xaxis("top")
     top.set_xticks(lambdas[ticks], [str(count) for count in nonzero[ticks]])
-    top.tick_params(which="minor", top=False, labeltop=False)
+    top.set_xticks([], minor=True)
     top.set_xlabel("Nonzero coefficients")
     return ax

@@ -96,6 +96,41 @@ def test_kkt_conditions_with_many_columns(shape, density, l1_ratio):
     assert kkt_violation(path, X, y, **options) < 1e-8
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("spread", [None, 1.0, 1e4])
+def test_wide_ridge_with_free_sparse_constant_and_unstandardised_columns(family, spread):
+    density, positive = np.r_[np.ones(190), np.full(10, 0.2)], family["family"] == "gamma"
+    X, y, offset = simulate(40, 200, density=density, positive=positive)
+    X[:, 7], X[1], X[:, 8] = 3.0, X[0], X[:, 8] * (spread or 1)
+    options = family | {"l1_ratio": 0, "offset": offset, "standardize": spread is None}
+    options["penalty_factor"] = np.r_[1, 0, np.linspace(0.5, 2, 197), 0]
+    path = elastic_net(sp.csc_array(X), y, lambdas=np.geomspace(100, 0.01, 12), **options)
+    assert kkt_violation(path, X, y, **options) < 1e-8
+    assert kkt_violation(path, X, y, 0.5, **options) < 1e-8
+
+
+def test_wide_ridge_needs_no_steps_on_all_columns(monkeypatch):
+    X, y, _ = simulate(40, 300)
+    moves, move = [], solver.Solver.move
+
+    def watched(self, lam):
+        before, after = self._state.coef.copy(), move(self, lam)
+        moves.append(abs(after.coefs - before).max() if lam else 0)
+        return after
+
+    monkeypatch.setattr(solver.Solver, "move", watched)
+    elastic_net(X, y, l1_ratio=0, n_lambdas=20)
+    assert len(moves) > 20
+    assert max(moves) < 1e-10
+
+
+def test_pauses_between_batches_change_no_digit(method, monkeypatch):
+    X, y, _ = simulate(300, 250)
+    whole = elastic_net(X, y, n_lambdas=20, lambda_min_ratio=0.02)
+    monkeypatch.setattr(solver, "_BATCH_VALUES", 0)
+    assert_array_equal(elastic_net(X, y, n_lambdas=20, lambda_min_ratio=0.02).coefs, whole.coefs)
+
+
 def test_the_default_tolerance_of_large_data():
     X, y, offset = simulate(6000, 60)
     X[0, 5] = 1e4  # an outlier makes this column's sketch coarse
