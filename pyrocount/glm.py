@@ -16,9 +16,9 @@ from pyrocount.design import Frame, is_frame
 from pyrocount.inference import trust
 from pyrocount.inference.draws import check_whole
 from pyrocount.models import fitting, sharded
-from pyrocount.models.priors import choose_prior
+from pyrocount.models.priors import NOT_COMPARED, choose_prior
 from pyrocount.models.shards import Shards
-from pyrocount.models.spec import learn_spec
+from pyrocount.models.spec import Names, learn_spec
 from pyrocount.models.statistics import summarise
 from pyrocount.models.template import glm_model
 from pyrocount.results import Fit, load_fit
@@ -148,6 +148,9 @@ class GLM:
             self.spec, self.rows, self.statistics, self.prior = learned
         self._data = Frame(data).select(self.spec.columns) if is_frame(data) else None
         notes = [note for columns in self.statistics.columns.values() for note in columns.notes]
+        for name, columns in self.statistics.columns.items():
+            if not columns.all_compared and (coef := Names.of(name).coef) not in (priors or {}):
+                notes.append(NOT_COMPARED.format(name=coef, count=len(columns.scale)))
         if "power" in self.spec.constants and self.statistics.like_counts:
             notes.append(fitting.INTEGER_OUTCOME)
         for note in dict.fromkeys(notes):

@@ -23,6 +23,12 @@ from pyrocount.models.statistics import Columns, Statistics
 COEF_SD = 2.5
 INTERCEPT_SD = {"mean": 5.0, "dispersion": 3.0, "concentration": 3.0, "gate": 2.5}
 
+NOT_COMPARED = (
+    "The {count:,} columns are too many to compare, so the default prior of {name} is not widened "
+    "where they are strongly correlated, and would shrink such columns' effects. Centre variables "
+    "before multiplying them, and choose a prior: priors={{{name!r}: ...}}."
+)
+
 _ANYWHERE, _POSITIVE = (-math.inf, math.inf), (0.0, math.inf)
 _DOMAINS = {"dispersion": _POSITIVE, "concentration": _POSITIVE, "gate": (0, 1), "power": (1, 2)}
 

@@ -15,6 +15,8 @@ from pyrocount.design import Design, DesignMatrix, GroupIndex
 Index = Tensor | None
 """Which rows: their positions, or all."""
 
+_PIECE_ROWS = 2**17
+
 
 @dataclass
 class Rows:
@@ -88,6 +90,16 @@ class Rows:
         if key not in self._on_device:
             self._on_device[key] = self.matrices[name].to_torch(torch.float64, coefficients.device)
         return self._on_device[key].matmul(coefficients, index)
+
+
+def cuts(n_rows: int, n_columns: int) -> list[slice]:
+    """Pieces of the rows, for threads to share, and whose temporaries stay in the cache.
+
+    They depend on the shape alone, so that the number of threads changes no sum.
+    """
+    most = max(_PIECE_ROWS, 64 * n_columns)  # each piece also costs time per column
+    count = 1 if n_rows <= most else 2 * -(-n_rows // (2 * most))
+    return [slice(n_rows * k // count, n_rows * (k + 1) // count) for k in range(count)]
 
 
 def select(values: np.ndarray, index: Index, device: torch.device) -> Tensor:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
@@ -14,8 +14,10 @@ from scipy.special import logsumexp
 
 from pyrocount.design import Design, DesignMatrix, DesignSpec
 from pyrocount.design.checks import listing
+from pyrocount.design.terms import Term
 from pyrocount.design.transforms import Gather
-from pyrocount.models.rows import Rows
+from pyrocount.inference.threads import blas_for, on_threads
+from pyrocount.models.rows import Rows, cuts
 from pyrocount.models.spec import ModelSpec, alone
 
 LARGE_TERM = 100
@@ -23,6 +25,7 @@ LARGE_TERM = 100
 
 _SMALL_COUNT = 30  # near power 1, a Tweedie density has a spike at each count up to about this
 _GRAM_LIMIT = 1500
+_BATCH_COLUMNS = 300
 _USUAL_ROOT_VIF = 3.0
 _MOST_OVERLAP = 1e3  # columns that differ only by rounding must not make the Hessian singular
 _DEPENDENT = 1e-13  # the share of a column's variance left unexplained by the others
@@ -38,6 +41,7 @@ class Columns:
         inflation: How much wider its prior must be, because it must offset other columns.
         intercept_inflation: The same for the intercept, because of slopes that are not centred.
         absorbs_intercept: Whether it is one of a full set of dummies, in a model with no intercept.
+        all_compared: False if the columns are too many for every inflation to be found.
         notes: Which columns are constant or collinear.
     """
 
@@ -46,6 +50,7 @@ class Columns:
     inflation: np.ndarray
     intercept_inflation: float
     absorbs_intercept: np.ndarray
+    all_compared: bool
     notes: list[str]
 
 
@@ -75,13 +80,20 @@ def summarise(spec: ModelSpec, rows: Rows, gather: Gather = alone) -> Statistics
     """With a ``gather``, as in :func:`.build_design`, of all the shards' rows."""
     live = rows.informative()
     rows = rows if live.all() else rows.take(np.flatnonzero(live))
-    assert rows.y is not None
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-    volume = weights if rows.exposure is None else weights * rows.exposure
-    repeats = weights if spec.family.is_count else np.ones(len(rows))
-    sums = [weights @ rows.y, volume.sum(), len(rows), (rows.y != np.rint(rows.y)).sum()]
-    sums += [repeats @ (rows.y > 0), repeats @ (rows.y > _SMALL_COUNT)]
-    total, total_volume, n_rows, fractions, positives, large = _total(gather, np.array(sums))
+    ones = np.ones(len(rows))
+    weights = ones if rows.weights is None else rows.weights
+    repeats = weights if spec.family.is_count else ones
+
+    def add_up(cut: slice) -> np.ndarray:
+        y, weight, times = cast(np.ndarray, rows.y)[cut], weights[cut], repeats[cut]
+        volume = weight.sum() if rows.exposure is None else weight @ rows.exposure[cut]
+        sums = [weight @ y, volume, len(y), np.count_nonzero(y != np.rint(y))]
+        return np.array([*sums, times @ (y > 0), times @ (y > _SMALL_COUNT)])
+
+    with blas_for(max(design.matrix.shape[1] for design in rows.designs.values())):
+        sums = _total(gather, sum(on_threads(add_up, cuts(len(rows), 0))))
+        columns = {name: _columns(design, repeats, gather) for name, design in rows.designs.items()}
+    total, total_volume, n_rows, fractions, positives, large = sums
     if total == 0 and not spec.family.is_count:
         raise ValueError(
             "The outcome is 0 in every row, which tells a Tweedie model nothing of its scale. "
@@ -90,6 +102,7 @@ def summarise(spec: ModelSpec, rows: Rows, gather: Gather = alone) -> Statistics
     log_total = np.log(total or 0.5)
     log_level = log_rate = log_total - np.log(total_volume)
     if (offset := rows.designs["mean"].offset) is not None:
+        volume = weights if rows.exposure is None else weights * rows.exposure
         log_rate = log_total - np.logaddexp.reduce(gather(logsumexp(offset, b=volume)))
     return Statistics(
         log_rate=float(log_rate),
@@ -98,7 +111,7 @@ def summarise(spec: ModelSpec, rows: Rows, gather: Gather = alone) -> Statistics
         positives=float(positives),
         all_integer=not fractions,
         like_counts=not fractions and bool(2 * large <= positives),
-        columns={name: _columns(design, repeats, gather) for name, design in rows.designs.items()},
+        columns=columns,
     )
 
 
@@ -134,8 +147,11 @@ def _columns(design: Design, repeats: np.ndarray, gather: Gather) -> Columns:
         small[term.columns] = len(term.columns) <= LARGE_TERM or not term.factors
         full = term.factors and not term.numeric and (term.table >= 0).all()
         absorbs[term.columns] = bool(full) and not spec.intercept
-    if small.sum() > _GRAM_LIMIT:
+    if small.sum() > _GRAM_LIMIT:  # then leave out every factor
         small[:] = False
+        small[matrix.dense_columns] = len(matrix.dense) <= _GRAM_LIMIT
+    plain = np.concatenate([matrix.dense_columns, matrix.sparse_columns])
+    all_compared = bool(small[plain].all())
     center = np.where(small, mean, 0.0)
     center[matrix.dense_columns] = mean[matrix.dense_columns]
     if not spec.intercept:
@@ -151,13 +167,17 @@ def _columns(design: Design, repeats: np.ndarray, gather: Gather) -> Columns:
         correlation = _correlation(matrix, repeats, chosen, center, gather)
         notes += _collinear(correlation, [spec.labels[j] for j in chosen])
     for related in _related(spec):
-        members = np.setdiff1d(related, unused)
-        if correlation is not None and (small[members].all() or len(members) > _GRAM_LIMIT):
-            members, at, _ = np.intersect1d(chosen, members, return_indices=True)
-            inflation[members] = _root_vif(correlation[np.ix_(at, at)])
-        elif 1 < len(members) <= _GRAM_LIMIT:
-            origin = mean * spec.intercept
-            inflation[members] = _root_vif(_correlation(matrix, repeats, members, origin, gather))
+        for batch in _batches(related):
+            members = np.setdiff1d(batch, unused)
+            if correlation is not None and small[members].all():
+                at = chosen.searchsorted(members)
+                own = correlation[np.ix_(at, at)]
+            elif 1 < len(members) <= _GRAM_LIMIT:
+                own = _correlation(matrix, repeats, members, mean * spec.intercept, gather)
+            else:
+                all_compared &= len(members) <= 1
+                continue
+            inflation[members] = np.maximum(inflation[members], _root_vif(own))
     if correlation is not None:
         inflation[chosen] = np.maximum(inflation[chosen], _overlap(spec, correlation, chosen))
     # The intercept, or what stands for it, applies where uncentred slopes are 0: in the year 0.
@@ -166,7 +186,9 @@ def _columns(design: Design, repeats: np.ndarray, gather: Gather) -> Columns:
     if not spec.intercept:
         levels = absorbs | (constant & (mean != 0))
         inflation[levels] = np.hypot(inflation[levels], distance)
-    return Columns(center, scale, inflation, float(np.hypot(1, distance)), absorbs, notes)
+    return Columns(
+        center, scale, inflation, float(np.hypot(1, distance)), absorbs, all_compared, notes
+    )
 
 
 def _ranges(matrix: DesignMatrix) -> tuple[np.ndarray, np.ndarray]:
@@ -187,8 +209,14 @@ def _correlation(
     gather: Gather,
 ) -> np.ndarray:
     """The cosines between the chosen columns, each less its centre."""
-    matrix, shift = matrix.select(chosen).centered(center[chosen])
-    gram, rest = matrix.gram(repeats), center[chosen] - shift
+    shift = np.zeros(matrix.shape[1])
+    shift[matrix.dense_columns] = center[matrix.dense_columns]
+
+    def gram_of(cut: slice) -> np.ndarray:
+        piece = matrix.take(cut).select(chosen).centered(shift[chosen], overwrite=True)[0]
+        return piece.gram(repeats[cut])
+
+    gram, rest = sum(on_threads(gram_of, cuts(*matrix.shape))), (center - shift)[chosen]
     gram = _total(gather, gram) - _total(gather, repeats.sum()) * np.outer(rest, rest)
     length = np.sqrt(np.maximum(gram.diagonal(), np.finfo(float).tiny))
     return gram / length / length[:, None]
@@ -217,8 +245,8 @@ def _numeric_columns(spec: DesignSpec) -> list[int]:
     return [j for term in spec.terms if term.numeric for j in term.columns]
 
 
-def _related(spec: DesignSpec) -> Iterator[list[int]]:
-    """The columns of each set of terms that share a numeric variable.
+def _related(spec: DesignSpec) -> Iterator[list[Term]]:
+    """Each set of terms that share a numeric variable.
 
     In ``year * area``, ``year:area`` or ``year + I(year**2)``, modest effects need huge
     coefficients that nearly cancel. A prior on the scale of each column alone would forbid them.
@@ -239,7 +267,30 @@ def _related(spec: DesignSpec) -> Iterator[list[int]]:
     for label in range(count):
         related = [term for term, at in zip(terms, component, strict=True) if at == label]
         if any(term.numeric for term in related):
-            yield [j for term in related for j in term.columns]
+            yield related
+
+
+def _batches(terms: list[Term]) -> Iterator[list[int]]:
+    """The terms' columns; if they are too many, those of a few levels of a factor at a time.
+
+    Columns of different levels share no rows, so they cannot cancel each other.
+    """
+    columns = [j for term in terms for j in term.columns]
+    widest = max(terms, key=lambda term: len(term.columns))
+    if len(columns) <= _GRAM_LIMIT or not widest.factors:
+        yield columns
+        return
+    factor, common = widest.factors[np.argmax(widest.table.shape)], list[int]()
+    by_level = defaultdict(list)
+    for term in terms:
+        if factor not in term.factors:
+            common += term.columns
+            continue
+        for j, cell in zip(term.columns, term.cells, strict=True):
+            by_level[cell[term.factors.index(factor)]].append(j)
+    levels, step = list(by_level.values()), max(_BATCH_COLUMNS * len(by_level) // len(columns), 1)
+    for start in range(0, len(levels), step):
+        yield common + [j for level in levels[start : start + step] for j in level]
 
 
 def _overlap(spec: DesignSpec, correlation: np.ndarray, chosen: np.ndarray) -> np.ndarray:

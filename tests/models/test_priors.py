@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pyro.distributions as dist
 import pytest
@@ -6,6 +8,7 @@ import torch
 from scipy import integrate, stats
 
 from pyrocount import GLM, ElasticNetPrior, HorseshoePrior
+from pyrocount.models import statistics
 from pyrocount.models.inverse_gamma import InverseGamma
 from pyrocount.models.shrinkage import ElasticNet
 from tests.models.helpers import draws_of, model_of, portfolio
@@ -62,14 +65,37 @@ def test_strongly_correlated_columns_are_not_shrunk():
     assert draws_of(model.fit("laplace"), "coef")[..., 1].mean() == pytest.approx(-0.03, abs=0.003)
 
 
-def test_the_trends_of_a_large_factor_are_not_shrunk():
+@pytest.mark.parametrize("limit", [1500, 150])
+@pytest.mark.parametrize("terms", ["C(store) + C(store):year", "C(store) * year"])
+def test_the_trends_of_a_large_factor_are_not_shrunk(terms, limit, monkeypatch):
+    monkeypatch.setattr(statistics, "_GRAM_LIMIT", limit)
+    monkeypatch.setattr(statistics, "_BATCH_COLUMNS", limit // 5)
     rng = np.random.default_rng(0)
     year, store = rng.integers(2000, 2020, 3300), np.arange(3300) % 110
     trend = rng.normal(0, 0.1, 110)
     y = rng.poisson(np.exp(3 + trend[store] * (year - 2010)))
-    model = GLM("y ~ C(store) + C(store):year", {"y": y, "year": year, "store": store})
+    model = GLM(f"y ~ {terms}", {"y": y, "year": year, "store": store})
     slopes = draws_of(model.fit("laplace", draws=100), "coef").mean((0, 1))[-110:]
+    slopes[1:] += slopes[0] * ("*" in terms)
     np.testing.assert_allclose(slopes, trend, atol=0.04)
+
+
+def test_many_levels_do_not_stop_the_widening_of_numeric_columns():
+    rng = np.random.default_rng(0)
+    data = {f"f{k}": rng.permutation(3000) % 90 for k in range(18)}
+    data |= {"y": np.arange(3000) % 3, "start": rng.normal(0, 1000, 3000)}
+    data["end"] = data["start"] + rng.normal(0, 1, 3000)
+    factors = " + ".join(f"C(f{k})" for k in range(18))
+    sd = coef_sd(GLM(f"y ~ start + end + {factors}", data))
+    np.testing.assert_allclose(sd[:2], 2.5 / 3, rtol=0.05)  # a third of what an sd of 1 would get
+
+
+def test_columns_too_many_to_compare_say_so():
+    X, y = np.random.default_rng(0).normal(size=(20, 1501)), np.arange(20) % 3
+    with pytest.warns(UserWarning, match="1,501 columns are too many.*priors="):
+        GLM.from_arrays(X, y)
+    with warnings.catch_warnings(action="error"):
+        GLM.from_arrays(X, y, priors={"coef": HorseshoePrior()})
 
 
 def test_printing_shows_the_priors():
