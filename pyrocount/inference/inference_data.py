@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import arviz
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.special import softmax
 
@@ -39,16 +40,20 @@ def dataset(
     """One group, from arrays that begin with (chain, draw) if ``sampled``.
 
     Dimensions that ``dims`` leaves out get ArviZ's default names, and integer coordinates.
+    A variable called ``chain`` or ``draw`` gets an underscore after it.
     """
     leading = ["chain", "draw"] if sampled else []
-    variables = {}
+    variables: dict[str, tuple] = {}
     sizes: dict[str, int] = {}
     for name, value in values.items():
-        unnamed = [f"{name}_dim_{i}" for i in range(value.ndim - len(leading))]
+        stem = name if LEGACY else name.replace("/", "_")  # a DataTree takes "/" for a path
+        while stem in ("chain", "draw") or (stem != name and stem in {*values, *variables}):
+            stem += "_"
+        unnamed = [f"{stem}_dim_{i}" for i in range(value.ndim - len(leading))]
         names = [*leading, *(dims or {}).get(name, unnamed)]
-        variables[name] = names, value
+        variables[stem] = names, value
         sizes.update(zip(names, value.shape, strict=True))
-    labels = {dim: (coords or {}).get(dim, np.arange(size)) for dim, size in sizes.items()}
+    labels = {dim: (coords or {}).get(dim, pd.RangeIndex(size)) for dim, size in sizes.items()}
     return xr.Dataset(variables, labels, {"inference_library": "pyrocount", **(attrs or {})})
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import math
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from unittest import mock
@@ -24,11 +26,14 @@ from pyrocount.inference.inference_data import InferenceData, dataset, from_data
 from pyrocount.inference.nuts import nuts, plan
 from pyrocount.inference.pyro_density import PyroDensity, check_model, sites
 
+_log = logging.getLogger(__name__)
+
 _MOST_BYTES = 8 * 2**30
+_BATCH_DRAWS, _BATCH_VALUES = 256, 2**18  # the most that one run of a model handles
 
 
 @contextlib.contextmanager
-def isolated(seed: int) -> Iterator[None]:
+def _isolated(seed: int) -> Iterator[None]:
     """Seed torch and keep new Pyro parameters, both for this block alone."""
     store = pyro.get_param_store()
     with torch.random.fork_rng(), store.scope(store.get_state()):
@@ -60,9 +65,9 @@ def sample_posterior(
     """
     check_settings(chains, draws, warmup, target_accept, seed)
     bound = _bind(model, model_args, model_kwargs)
-    with isolated(seed):
+    with _isolated(seed):
         check_model(bound)
-    with isolated(seed), pyro.validation_enabled(False):
+    with _isolated(seed), pyro.validation_enabled(False):
         target = PyroDensity(bound)
         approximation, misfit = target.approximate()
         # With nothing known of the posterior, these are nutpie's own settings.
@@ -112,7 +117,7 @@ def to_arviz(
     if model is None:
         raise ValueError("to_arviz needs the model too. Pass it as model=.")
     bound = _bind(model, model_args, model_kwargs)
-    with isolated(seed), _all_rows(), torch.no_grad():
+    with _isolated(seed), _all_rows(), torch.no_grad():
         if isinstance(fitted, MCMC):
             samples = fitted.get_samples(group_by_chain=True)
             return _convert(bound, samples, _divergences(fitted), {"method": "nuts"})
@@ -164,43 +169,68 @@ def _numpy(value: Tensor) -> np.ndarray:
 def _convert(
     model: Callable, samples: dict[str, Tensor], stats: dict[str, np.ndarray], attrs: dict
 ) -> InferenceData:
-    """Run the model once for each draw, for its deterministic sites and its log likelihood."""
+    """Run the model on the draws, for its deterministic sites and its log likelihood."""
     shape = next(iter(samples.values())).shape[:2]
+    flat = {name: value.flatten(0, 1) for name, value in samples.items()}
     groups: dict[str, dict[str, np.ndarray]] = {"posterior": {}, "log_likelihood": {}}
-    observed = {}
+    observed: dict[str, Tensor] = {}
 
-    def record(group: str, name: str, index: tuple, value: Tensor) -> None:
-        array = _numpy(value)
-        if name not in groups[group]:
-            if (size := shape.numel() * array.nbytes) > _MOST_BYTES:
-                raise MemoryError(
-                    f"The {group} of {name!r} would take {size / 2**30:.0f} GiB. Take fewer draws."
-                )
-            groups[group][name] = np.empty((*shape, *array.shape), array.dtype)
-        groups[group][name][index] = array
+    def record(values: dict[str, Tensor]) -> dict[tuple[str, str], Tensor]:
+        results = {}
+        for name, site in _run(model, values).items():
+            if site_is_subsample(site) or site_is_factor(site):
+                continue
+            if name in samples or not site["is_observed"] or site["infer"].get("_deterministic"):
+                results["posterior", name] = site["value"]
+            else:
+                observed.setdefault(name, site["value"])
+                results["log_likelihood", name] = _log_likelihood(site)
+        return results
 
     with torch.no_grad(), pyro.validation_enabled(False):
-        for index in np.ndindex(*shape):
-            values = {name: value[index] for name, value in samples.items()}
-            for name, site in _run(model, values).items():
-                if site_is_subsample(site) or site_is_factor(site):
-                    continue
-                if (
-                    name in samples
-                    or not site["is_observed"]
-                    or site["infer"].get("_deterministic")
-                ):
-                    record("posterior", name, index, site["value"])
-                else:
-                    observed[name] = _numpy(site["value"])
-                    record("log_likelihood", name, index, _log_likelihood(site))
+        first = record({name: value[0] for name, value in flat.items()})
+        size = _BATCH_VALUES // sum(value.numel() for value in first.values())
+        for at, results in _in_batches(record, flat, min(size, _BATCH_DRAWS)):
+            for (group, name), value in results.items():
+                if name not in groups[group]:
+                    groups[group][name] = _allocate(f"{group} of {name!r}", shape, _numpy(value)[0])
+                groups[group][name].reshape(shape.numel(), *value.shape[1:])[at] = _numpy(value)
     datasets = {
         "posterior": dataset(groups["posterior"], attrs=attrs),
         "sample_stats": dataset(stats),
         "log_likelihood": dataset(groups["log_likelihood"]),
-        "observed_data": dataset(observed, sampled=False),
+        "observed_data": dataset({name: _numpy(y) for name, y in observed.items()}, sampled=False),
     }
     return from_datasets({name: group for name, group in datasets.items() if group.data_vars})
+
+
+def _allocate(what: str, shape: torch.Size, like: np.ndarray) -> np.ndarray:
+    if (size := shape.numel() * like.nbytes) > _MOST_BYTES:
+        raise MemoryError(f"The {what} would take {size / 2**30:.0f} GiB. Take fewer draws.")
+    return np.empty((*shape, *like.shape), like.dtype)
+
+
+def _in_batches(
+    function: Callable[[dict], dict], draws: dict[str, Tensor], size: int
+) -> Iterator[tuple[slice, dict]]:
+    """The function's results, each with a leading dimension for a run of the draws.
+
+    ``vmap`` refuses a model that branches on a value or draws at random. It then goes singly.
+    """
+    count, done = len(next(iter(draws.values()))), 0
+    while size > 1 and done < count:
+        at = slice(done, done + size)
+        try:
+            with warnings.catch_warnings(action="ignore"):  # of operations that it has to loop over
+                results = torch.vmap(function)({name: value[at] for name, value in draws.items()})
+        except Exception:
+            _log.debug("The model cannot be vectorised.", exc_info=True)
+            break
+        yield at, results
+        done += size
+    for i in range(done, count):
+        results = function({name: value[i] for name, value in draws.items()})
+        yield slice(i, i + 1), {key: value[None] for key, value in results.items()}
 
 
 def _run(model: Callable, values: dict[str, Tensor]) -> dict[str, Any]:

@@ -87,6 +87,22 @@ def test_a_model_that_branches_on_a_value():
     assert (x > 0).mean() == pytest.approx(1 / 3, abs=0.1)
 
 
+def test_sites_whose_names_arviz_reserves():
+    def model():
+        draw = pyro.sample("draw", dist.Normal(0.0, 1.0))
+        pyro.deterministic("draw_", 2 * draw)
+        pyro.deterministic("scope/draw", 3 * draw)
+        pyro.sample("chain", dist.Normal(draw, 1.0), obs=Y)
+
+    idata = sample_posterior(model, **QUICK | {"draws": 20})
+    draw, double, triple = idata.posterior.data_vars.values()
+    assert (draw.name, double.name) == ("draw__", "draw_")
+    np.testing.assert_allclose([double, triple], [2 * draw, 3 * draw])
+    expected = stats.norm.logpdf(Y.numpy(), draw.values[..., None])
+    np.testing.assert_allclose(idata.log_likelihood["chain_"], expected, rtol=1e-5)
+    np.testing.assert_array_equal(idata.observed_data["chain_"], Y)
+
+
 def test_refusals():
     with pytest.raises(ValueError, match="'rows' subsamples 3 of 8"):
         sample_posterior(counts, (Y, 3))

@@ -59,6 +59,26 @@ def test_pyros_nuts_agrees_with_fit_on_an_uncentered_predictor():
     np.testing.assert_allclose(theirs.std((0, 1)), ours.std((0, 1)), rtol=0.25)
 
 
+def test_recorded_variables_come_back_from_pyros_mcmc():
+    data = portfolio()
+    model = model_of("tweedie", "x", data)
+    mcmc = MCMC(NUTS(model, max_tree_depth=2), num_samples=5, disable_progbar=True)
+    mcmc.run()
+    samples = mcmc.get_samples()
+    assert set(samples) == {"intercept_centered", "coef", "dispersion_unitless", "power"}
+    expected = {
+        "intercept": samples["intercept_centered"] - samples["coef"][:, 0] * data.x.mean(),
+        "dispersion": samples["dispersion_unitless"] * data.amount.mean() ** (2 - samples["power"]),
+    }
+    idata = to_arviz(mcmc)
+    assert idata.log_likelihood["y"].shape == (1, 5, 150)
+    for name, values in expected.items():
+        np.testing.assert_allclose(idata.posterior[name], values[None])
+        for parallel in (False, True):
+            recorded = Predictive(model, samples, parallel=parallel)(data.head(3))[name]
+            np.testing.assert_allclose(recorded.squeeze(), values)
+
+
 def test_pyros_svi_with_minibatches_and_vectorised_particles():
     model = model_of("poisson", "x")
     guide, elbo = AutoNormal(model), Trace_ELBO(4, max_plate_nesting=1, vectorize_particles=True)
