@@ -1,7 +1,7 @@
 """The GLM's peers. `glm.py` runs this with their own interpreter, on a pickled list of jobs.
 
 A job names a function here and gives it a problem. The samplers get standardised columns and our
-priors. Each function returns its draws, if any, and its seconds without and with compiling.
+priors. Each function returns its result, and its seconds without and with compiling.
 """
 
 import os
@@ -69,7 +69,9 @@ def numpyro_model(problem, centered=False):
         mean = jnp.exp(eta)
         if family == "tweedie":  # it has no density, so only the part with the mean
             p, phi = problem["power"], problem["dispersion"]
-            factor("y", (y * jnp.exp((1 - p) * eta) / (1 - p) - jnp.exp((2 - p) * eta) / (2 - p)) / phi)
+            factor(
+                "y", (y * jnp.exp((1 - p) * eta) / (1 - p) - jnp.exp((2 - p) * eta) / (2 - p)) / phi
+            )
         elif family == "inverse_gaussian":
             phi = sample("dispersion", dist.LogNormal(0, 3))
             factor("y", -0.5 * (jnp.log(phi) + (y / mean - 1) ** 2 / (phi * y)))
@@ -82,7 +84,9 @@ def numpyro_model(problem, centered=False):
                 concentration = sample("concentration", dist.InverseGamma(0.5, 0.1))
                 outcome = dist.NegativeBinomial2(mean, concentration)
             if family in ("zip", "zinb"):
-                outcome = dist.ZeroInflatedDistribution(outcome, gate=sample("gate", dist.Uniform()))
+                outcome = dist.ZeroInflatedDistribution(
+                    outcome, gate=sample("gate", dist.Uniform())
+                )
             sample("y", outcome, obs=y.astype(int))
 
     return model
@@ -127,8 +131,9 @@ def numpyro_svi(problem):
 
 
 def best_of(call):
-    first = timeit.timeit(call, number=1)
-    return None, min([first, *timeit.repeat(call, number=1, repeat=min(int(2 / first), 5))]), first
+    start = time.perf_counter()
+    result, first = call(), time.perf_counter() - start
+    return result, min(timeit.repeat(call, number=1, repeat=1 + min(int(1 / first), 4))), first
 
 
 def frame_of(problem):
@@ -151,7 +156,7 @@ def glum(problem, covariance=True):
         family = glum.NegativeBinomialDistribution(1 / problem["concentration"])
     options = {"family": family, "link": "log", "alpha": 0, "drop_first": True, "robust": False}
     inputs["store_covariance_matrix"] = covariance
-    return best_of(lambda: glum.GeneralizedLinearRegressor(**options).fit(X, y, **inputs))
+    return best_of(lambda: glum.GeneralizedLinearRegressor(**options).fit(X, y, **inputs).coef_[-1])
 
 
 def statsmodels(problem):

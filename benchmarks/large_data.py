@@ -2,7 +2,7 @@
 
     python benchmarks/large_data.py FOLDER [size|glum|levels|ranks|agreement] [tweedie|nb2]
 
-FOLDER holds dataCar.csv (R package insuranceData). GLUM_PYTHON is a Python with glum and pyarrow.
+FOLDER holds dataCar.csv (R package insuranceData).
 Each measurement runs in a fresh Linux process, which a small fit warms up first.
 """
 
@@ -20,10 +20,11 @@ import numpy as np
 import pandas as pd
 import torch
 import torch.distributed as dist
-from threadpoolctl import threadpool_limits
+from glm import run_peers
 from timing import header, ratio, row
 
 from pyrocount import GLM
+from pyrocount.inference.threads import blas_for
 from pyrocount.models import fitting
 from pyrocount.models.laplace import Laplace
 
@@ -74,7 +75,7 @@ def peak():
 
 def mode(model):
     posterior = fitting.build_posterior(model.spec, model.rows, model.prior, model.statistics)
-    with threadpool_limits(1, "blas"):  # as in a fit
+    with blas_for(1):  # as in a fit
         return Laplace(model.spec, posterior, fitting.DENSE_LIMITS["laplace"]).fit()
 
 
@@ -122,12 +123,11 @@ def glum(family):
         search = timed(lambda: mode(model), repeats)[0]
         whole, fit = timed(lambda: model.fit("laplace"), repeats)
         posterior = fit.idata.posterior
-        shape = float(posterior["power" if family == "tweedie" else "concentration"].median())
-        with tempfile.TemporaryDirectory() as folder:
-            data.to_parquet(path := Path(folder, "data"), compression=None)
-            script = Path(__file__).with_name("large_data_glum.py")
-            command = [os.environ["GLUM_PYTHON"], script, path, family, str(shape), str(repeats)]
-            peer, slope = map(float, subprocess.check_output(command).split())
+        problem = {name: float(posterior[name].median()) for name in model.spec.constants}
+        problem |= {"family": family, "y": model.rows.y, "offset": np.log(model.rows.exposure)}
+        problem["columns"] = {name: data[name].cat.codes.to_numpy() for name in FACTORS}
+        problem["columns"]["veh_value"] = data["veh_value"].to_numpy()
+        ((slope, peer, _),) = run_peers([("glum", problem, {"covariance": False})])
         assert abs(slope - posterior["coef"].sel(term="veh_value").mean()) < 0.01  # the same model
         speed, corrected = ratio(peer, build + search, 1), posterior.attrs["corrected"]
         row(family, n, peer, build + search, speed, whole - search, "yes" if corrected else "no")

@@ -9,7 +9,8 @@ import numba
 import numpy as np
 from scipy import sparse
 
-from pyrocount.inference.density import Density, call, finish, jit, unpack, view
+from pyrocount.inference.compiled import Packed, call, clear, finish, unpack, view
+from pyrocount.inference.density import Density
 
 _PROBES = 40
 
@@ -97,9 +98,8 @@ class Gaussian(NamedTuple):
 
     def pull(self, gradient: np.ndarray) -> np.ndarray:
         """A gradient in x, as a gradient in z."""
-        pulled = np.empty_like(gradient)
-        _pull(self, gradient, pulled)
-        return pulled
+        plane = Density.from_python(lambda _: (0.0, gradient), len(gradient))
+        return self.whiten(plane)(np.zeros(len(gradient)))[1]
 
     def variance(self) -> np.ndarray:
         variance = np.empty_like(self.mean)
@@ -119,51 +119,48 @@ class Gaussian(NamedTuple):
 
     def whiten(self, density: Density) -> Density:
         """The density as a function of z, less the constant log Jacobian."""
-        return Density.compiled(_whitened, _WHITENED, (self, density.handle), density.size, density)
+        state = Packed((self, density.handle), _WHITENED)
+        return Density.compiled(_whitened, state, density.size, density)
 
 
 def _magnitudes(curvature: np.ndarray) -> np.ndarray:
     return np.where(curvature == 0, 1.0, abs(curvature))
 
 
-@jit
-def _push(gaussian: Gaussian, z: np.ndarray) -> np.ndarray:
-    x, white, head = gaussian.mean.copy(), z[gaussian.head], np.empty(len(gaussian.head))
-    for i, coordinate in enumerate(gaussian.head):
-        total, row = 0.0, gaussian.root[i]
-        for j in range(len(row)):
-            total += row[j] * white[j]
-        head[i] = total
-        x[coordinate] += total
-    for i, coordinate in enumerate(gaussian.tail):
-        total = gaussian.scale[i] * z[coordinate]
-        for k in range(gaussian.slope_starts[i], gaussian.slope_starts[i + 1]):
-            total += gaussian.slope_values[k] * head[gaussian.slope_columns[k]]
-        x[coordinate] += total
-    return x
-
-
-@jit
-def _pull(gaussian: Gaussian, gradient: np.ndarray, out: np.ndarray) -> None:
-    head, white = gradient[gaussian.head], np.zeros(len(gaussian.head))
-    for i, coordinate in enumerate(gaussian.tail):
-        out[coordinate] = gaussian.scale[i] * gradient[coordinate]
-        for k in range(gaussian.slope_starts[i], gaussian.slope_starts[i + 1]):
-            head[gaussian.slope_columns[k]] += gaussian.slope_values[k] * gradient[coordinate]
-    for i in range(len(head)):
-        slope, row = head[i], gaussian.root[i]
-        for j in range(len(row)):
-            white[j] += row[j] * slope
-    for i, coordinate in enumerate(gaussian.head):
-        out[coordinate] = white[i]
-
-
 _WHITENED = numba.typeof((Gaussian.standard(np.zeros(1)), (0, 0)))
 
 
-def _whitened(size: int, z: int, gradient: int, value: int, data: int) -> int:
-    gaussian, inner = unpack(data, _WHITENED)
-    slope = np.zeros(size)
-    total = call(inner, _push(gaussian, view(z, size)), slope)
-    _pull(gaussian, slope, view(gradient, size))
-    return finish(total, slope, value)
+def _whitened(size: int, point: int, gradient: int, value: int, data: int) -> int:
+    (mean, head, tail, root, scale, slopes, columns, starts), inner = unpack(data, _WHITENED)
+    z, by_z, x, by_x = view(point, size), view(gradient, size), np.empty(size), np.empty(size)
+    white, moved = np.empty(len(head)), np.empty(len(head))  # the head's part of z, and of x − mean
+    for i in range(len(head)):
+        white[i] = z[head[i]]
+    for i in range(len(head)):
+        total = 0.0
+        for j in range(len(head)):
+            total += root[i, j] * white[j]
+        moved[i], x[head[i]] = total, mean[head[i]] + total
+    for i in range(len(tail)):
+        total = scale[i] * z[tail[i]]
+        for k in range(starts[i], starts[i + 1]):
+            total += slopes[k] * moved[columns[k]]
+        x[tail[i]] = mean[tail[i]] + total
+
+    clear(by_x)
+    log_density = call(inner, x, by_x)
+
+    by_white, by_moved = white, moved
+    for i in range(len(head)):
+        by_white[i], by_moved[i] = 0.0, by_x[head[i]]
+    for i in range(len(tail)):
+        by_z[tail[i]] = scale[i] * by_x[tail[i]]
+        for k in range(starts[i], starts[i + 1]):
+            by_moved[columns[k]] += slopes[k] * by_x[tail[i]]
+    for i in range(len(head)):
+        slope = by_moved[i]
+        for j in range(len(head)):
+            by_white[j] += root[i, j] * slope
+    for i in range(len(head)):
+        by_z[head[i]] = by_white[i]
+    return finish(log_density, by_x, value)

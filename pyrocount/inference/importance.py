@@ -17,7 +17,8 @@ from pyrocount.inference.inference_data import smooth_weights
 PARETO_LIMIT = 0.7
 _FEWEST_CHECKS = 100
 _FEWEST_EFFECTIVE = 200
-_CLEARLY_CLOSE = 0.9  # the efficiency at which a check that cannot correct stops early
+_CLEARLY_CLOSE = 0.9  # the efficiency at which more proposals would add little
+_AS_GOOD_AS_EXACT = 0.9975  # weights of sd 0.05 could move no mean by more than 0.05 sds
 _TAIL_DF = 4
 _PROPOSALS_PER_DRAW = 4
 _MOST_NUMBERS = 2**25
@@ -36,31 +37,37 @@ def importance_sample(
 ) -> Draws:
     """Draw from the approximation, and resample by the smoothed weights unless they collapse.
 
+    The proposals are weighed in up to three stages: the closer the approximation, the fewer.
+
     Args:
-        evaluations: How often the density may be evaluated. With fewer than one for each draw,
-            the approximation is checked but not corrected. Its gradient is not used.
+        evaluations: The most that the density may be evaluated. With fewer than one for each
+            draw, the approximation is checked but not corrected. Its gradient is not used.
         shift, factor: Refine the approximation: z = shift + factor·ε in its white coordinates.
             ``factor`` is a matrix, or the vector on its diagonal.
     """
     rng, wanted = np.random.default_rng(seed), chains * draws
     most = min(_PROPOSALS_PER_DRAW * max(wanted, 1000), max(wanted, _MOST_NUMBERS // density.size))
-    checked = max(_FEWEST_CHECKS, min(evaluations, most))
-    z = rng.standard_normal((max(checked, wanted), density.size))
-    # Skewed posteriors have heavier tails than any Gaussian. So that the weights stay bounded
-    # there, up to half of the proposals are Student's t.
-    heavy = min(checked // 2, max(checked - wanted, 0))
-    z[len(z) - heavy :] = rng.standard_t(_TAIL_DF, (heavy, density.size))
-    log_proposal = _log_proposal(z[:checked], heavy / checked)
-    if shift is not None and factor is not None:
-        z = shift + (z @ factor.T if factor.ndim == 2 else z * factor)
-    x = approximation.push(z)
+    budget = max(_FEWEST_CHECKS, min(evaluations, most))
 
-    values, stages = np.empty(0), {checked} if checked >= wanted else {_FEWEST_CHECKS, checked}
-    for checked in sorted(stages):
-        values = np.append(values, density.values(x[len(values) : checked]))
-        weights, pareto_k = smooth_weights(values - log_proposal[:checked])
+    def push(noise: np.ndarray) -> np.ndarray:
+        if shift is not None and factor is not None:
+            noise = shift + (noise @ factor.T if factor.ndim == 2 else noise * factor)
+        return approximation.push(noise)
+
+    normal = max(wanted, budget - budget // 2)
+    z = rng.standard_normal((normal, density.size))
+    x, values = push(z), np.empty(0)
+    for checked in sorted({_FEWEST_CHECKS, min(max(wanted, 1000), budget), budget}):
+        # Skewed posteriors have heavier tails than any Gaussian. So that the weights stay bounded
+        # there, up to half of the proposals are Student's t.
+        if heavy := max(checked - normal, 0):
+            tails = rng.standard_t(_TAIL_DF, (heavy, density.size))
+            z, x = np.vstack([z, tails]), np.vstack([x, push(tails)])
+        values = np.hstack([values, *(v for v, _ in density.at_many(x[len(values) : checked]))])
+        weights, pareto_k = smooth_weights(values - _log_proposal(z[:checked], heavy / checked))
         efficiency = float(1 / (weights @ weights) / checked)
-        if efficiency > _CLEARLY_CLOSE:
+        could_correct = checked == _FEWEST_CHECKS and budget >= wanted
+        if efficiency > (_AS_GOOD_AS_EXACT if could_correct else _CLEARLY_CLOSE):
             break
     usable = efficiency * checked >= min(_FEWEST_EFFECTIVE, checked / 4)
     # k is blind to scale: it can be large when all the weights are as good as equal.

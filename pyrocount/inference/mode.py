@@ -45,12 +45,20 @@ def find_mode(
         distance = np.linalg.norm(white)
         if distance < tolerance:
             return gaussian._replace(mean=newton)
-        length = min(1.0, _LONGEST_STEP / abs(newton - x).max())
-        while density(x + length * (newton - x))[0] < value + 0.1 * length * distance**2:
+        step = newton - x
+        longest = _LONGEST_STEP / abs(step).max()
+        length = min(1.0, longest)
+        while (gain := density(x + length * step)[0] - value) < 0.1 * length * distance**2:
             length /= 2
             if length * distance < tolerance:
                 return gaussian
-        x = x + length * (newton - x)
+        # A parabola gains ½. Down the wall of an exponential, Newton's steps are far too short.
+        if length == 1 and gain > 0.6 * distance**2:
+            while (
+                2 * length <= longest and (more := density(x + 2 * length * step)[0] - value) > gain
+            ):
+                length, gain = 2 * length, more
+        x = x + length * step
     return gaussian
 
 

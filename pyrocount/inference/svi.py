@@ -13,12 +13,15 @@ from pyro.optim import PyroOptim
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from pyrocount.inference.density import Density, one_torch_thread
+from pyrocount.inference.density import Density
 
 FULL_RANK_LIMIT = 100
 """Beyond this many coordinates, the guide keeps the correlations that the whitening gave it."""
 
-_FIRST_WINDOW, _GROWTH, _WINDOWS = 60, 1.5, 10
+_PAIRS = 4  # of opposite draws in each step
+_FIRST_WINDOW, _GROWTH, _WINDOWS = 8, 1.5, 13
+# With a large eps, small gradients take plain steps, which in white coordinates are Newton's.
+_ADAM = {"betas": (0.3, 0.9), "eps": 1.0}
 _TRAVEL = 3.0  # how far a window can move a parameter, in standard deviations
 _SETTLED = 0.04  # the root mean square of the moves between windows, likewise
 
@@ -39,62 +42,58 @@ def svi(density: Density, *, seed: int, progress: bool) -> Variational:
     over a window, once that agrees with the average over the one before.
     """
     rng, size = np.random.default_rng(seed), density.size
-    shapes: dict[str, tuple[int, ...]] = {"shift": (size,), "log_scale": (size,)}
-    if size <= FULL_RANK_LIMIT:
-        shapes["lower"] = (size, size)
+    full_rank = size <= FULL_RANK_LIMIT
 
     def guide() -> None:
-        half = torch.from_numpy(rng.standard_normal((1, size)))
-        noise, scale = torch.cat([half, -half]), pyro.param("log_scale").exp()
-        if "lower" in shapes:
-            factor = _factor(scale, pyro.param("lower"))
-            z = pyro.param("shift") + noise @ factor.T
+        half = torch.from_numpy(rng.standard_normal((_PAIRS, size)))
+        noise, (shift, factor) = torch.cat([half, -half]), _read(pyro.param("guide"))
+        if full_rank:
+            z = shift + noise @ factor.T
             score = -torch.linalg.solve_triangular(factor.detach(), noise, upper=False, left=False)
         else:
-            z, score = pyro.param("shift") + noise * scale, -noise / scale.detach()
+            z, score = shift + noise * factor, -noise / factor.detach()
         # Only the path derivative of log q: its noise cancels the model's near the optimum.
-        pyro.sample("z", dist.Delta(z, (score * z).sum(), event_dim=2))
+        pyro.sample("z", dist.Delta(z, (score * z).sum() / len(z), event_dim=2))
 
     def model() -> None:
-        z = pyro.sample("z", dist.ImproperUniform(dist.constraints.real, (), (2, size)))
-        values, gradients = density.at(z.detach().numpy())
+        z = pyro.sample("z", anywhere)
+        values, gradients = map(
+            np.concatenate, zip(*density.at_many(z.detach().numpy()), strict=True)
+        )
         gradients[~np.isfinite(values)] = 0
-        pyro.factor("density", (torch.from_numpy(gradients) * z).sum())
+        pyro.factor("density", (torch.from_numpy(gradients) * z).sum() / len(z))
 
+    anywhere = dist.ImproperUniform(dist.constraints.real, (), (2 * _PAIRS, size))
     steps, previous, converged = 0, None, False
     bar = tqdm(desc="SVI", unit=" steps", disable=not progress)
-    with bar, one_torch_thread(), pyro.get_param_store().scope(), torch.enable_grad():
-        params = {
-            name: pyro.param(name, torch.zeros(shape, dtype=torch.float64, device="cpu"))
-            for name, shape in shapes.items()
-        }
+    with bar, pyro.get_param_store().scope(), pyro.validation_enabled(False), torch.enable_grad():
+        start = torch.zeros(2 + size * full_rank, size, dtype=torch.float64, device="cpu")
+        parameters = pyro.param("guide", start).detach()
         for window in range(_WINDOWS):
             length = round(_FIRST_WINDOW * _GROWTH**window)
-            optimizer = PyroOptim(torch.optim.Adam, {"lr": _TRAVEL / length, "betas": (0.8, 0.99)})
-            stepper = SVI(model, guide, optimizer, Trace_ELBO())
-            mean = {name: torch.zeros_like(value) for name, value in params.items()}
+            optimizer = PyroOptim(torch.optim.Adam, {"lr": _TRAVEL / length, **_ADAM})
+            stepper, total = SVI(model, guide, optimizer, Trace_ELBO()), torch.zeros_like(start)
             for _ in range(length):
                 stepper.step()
-                for name, value in params.items():
-                    mean[name] += value.detach() / length
+                total += parameters
                 bar.update()
             steps += length
-            factor = mean["log_scale"].exp()
-            spread = factor
-            if "lower" in mean:
-                factor = _factor(factor, mean["lower"])
-                spread = factor.norm(dim=1)
+            shift, factor = _read(total / length)
+            spread = factor.norm(dim=1) if full_rank else factor
             if previous is not None:
-                moves = torch.cat(
-                    [(mean["shift"] - previous[0]) / spread, spread / previous[1] - 1]
-                )
-                converged = bool(moves.square().mean().sqrt() < _SETTLED)
-                if converged:
+                moves = torch.cat([(shift - previous[0]) / spread, spread / previous[1] - 1])
+                if converged := bool(moves.square().mean().sqrt() < _SETTLED):
                     break
-            previous = mean["shift"], spread
-    return Variational(mean["shift"].numpy(), factor.numpy(), steps, converged)
+            previous = shift, spread
+    return Variational(shift.numpy(), factor.numpy(), steps, converged)
 
 
-def _factor(scale: Tensor, lower: Tensor) -> Tensor:
-    """A Cholesky factor. Each row's off-diagonal part moves about as fast as its diagonal."""
-    return scale.diag() + lower.tril(-1) / len(scale) ** 0.5
+def _read(parameters: Tensor) -> tuple[Tensor, Tensor]:
+    """The shift and the factor, from rows of the shift, the log scale and any Cholesky factor.
+
+    A row's off-diagonal part gathers noise from all its entries, so each moves more slowly.
+    """
+    shift, scale, lower = parameters[0], parameters[1].exp(), parameters[2:]
+    if not len(lower):
+        return shift, scale
+    return shift, scale.diag() + lower.tril(-1) * min(1, _PAIRS / len(lower)) ** 0.5

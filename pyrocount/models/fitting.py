@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 import xarray as xr
-from threadpoolctl import ThreadpoolController
 
 from pyrocount.inference import trust
 from pyrocount.inference.draws import Draws, check_settings, check_whole
@@ -17,6 +16,7 @@ from pyrocount.inference.importance import importance_sample
 from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets
 from pyrocount.inference.nuts import nuts, plan
 from pyrocount.inference.svi import svi
+from pyrocount.inference.threads import blas_for
 from pyrocount.models.laplace import Laplace
 from pyrocount.models.likelihood import Likelihood
 from pyrocount.models.parameters import Prior
@@ -24,7 +24,7 @@ from pyrocount.models.posterior import Posterior
 from pyrocount.models.rows import Rows
 from pyrocount.models.spec import ModelSpec
 from pyrocount.models.statistics import Statistics
-from pyrocount.models.torch_likelihood import TorchLikelihood, minibatch
+from pyrocount.models.torch_likelihood import TorchLikelihood
 
 METHODS = ("nuts", "svi", "laplace")
 
@@ -48,7 +48,6 @@ _ONLY_FOR = {
     "batch_size": ("svi",),
     "device": ("svi", "laplace"),
 }
-_BLAS = ThreadpoolController().select(user_api="blas")
 
 
 @dataclass(frozen=True)
@@ -89,8 +88,9 @@ def build_likelihood(
     spec: ModelSpec, rows: Rows, statistics: Statistics, device: Any = None
 ) -> Likelihood:
     centers = {name: columns.center for name, columns in statistics.columns.items()}
-    likelihood = Likelihood(spec, rows, centers)
-    return likelihood if device is None else TorchLikelihood(likelihood, device)
+    if device is None:
+        return Likelihood(spec, rows, centers)
+    return TorchLikelihood(spec, rows, centers, device)
 
 
 def build_posterior(
@@ -126,8 +126,7 @@ def draw(
             f"{DENSE_LIMITS[settings.method]:,} parameters beside the largest factor or group, but "
             f'this model has {len(laplace.loose) + len(laplace.head):,}. Use method="nuts".'
         )
-    # BLAS threads spin for a while after each call, on the cores that the chains need.
-    with _BLAS.limit(limits=1 if len(laplace.head) < 200 else None):
+    with blas_for(len(laplace.head)):
         run = _nuts if settings.method == "nuts" else _approximate
         result = run(laplace, laplace.fit(), settings)
 
@@ -165,7 +164,7 @@ def _approximate(laplace: Laplace, gaussian: Gaussian, settings: Settings) -> Dr
         if settings.batch_size is not None and settings.batch_size < likelihood.n_rows:
             anchor = posterior.forward(gaussian.mean)[2]
             noisy = posterior.density(
-                minibatch(likelihood, settings.batch_size, anchor, settings.seed)
+                likelihood.minibatch(settings.batch_size, anchor, settings.seed)
             )
         guide = svi(gaussian.whiten(noisy), seed=settings.seed, progress=settings.progress)
     result = importance_sample(

@@ -12,10 +12,12 @@ import functools
 import numpy as np
 from scipy import sparse
 
+from pyrocount.inference.compiled import Packed
 from pyrocount.inference.density import Density
 from pyrocount.inference.gaussian import Gaussian, Precision
 from pyrocount.inference.mode import DIFFERENCE, find_mode
 from pyrocount.models import posterior_loop
+from pyrocount.models.likelihood import Likelihood
 from pyrocount.models.posterior import Posterior
 from pyrocount.models.spec import ModelSpec, Names
 from pyrocount.models.statistics import LARGE_TERM
@@ -55,7 +57,7 @@ class Laplace:
                 self.loose, self._loose_in_beta[targets] = np.append(self.loose, at), True
         others = np.concatenate([self.held, self.tail, self.loose])
         self.head = np.setdiff1d(np.arange(posterior.size), others)
-        self._rows = _remembering(posterior.likelihood.density)
+        self._rows = _remembering(posterior.likelihood)
         self._smooth = posterior.density(self._rows, smooth=True)
         self._hessian = sparse.csr_array((0, 0))
 
@@ -137,10 +139,10 @@ class Laplace:
         return value + log_prior, gradient, precision
 
 
-def _remembering(density: Density) -> Density:
+def _remembering(likelihood: Likelihood) -> Density:
     """Newton's method comes back to the point that its line search has just accepted."""
-    last = functools.lru_cache(1)(lambda point: density(np.frombuffer(point).copy()))
-    return Density.from_python(lambda beta: last(beta.tobytes()), density.size)
+    last = functools.lru_cache(1)(lambda point: likelihood.at(np.frombuffer(point).copy()))
+    return Density.from_python(lambda beta: last(beta.tobytes()), likelihood.size)
 
 
 def _diagonal(density: Density, theta: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -153,8 +155,8 @@ def _diagonal(density: Density, theta: np.ndarray, positions: np.ndarray) -> np.
 
 def _expansion(beta: np.ndarray, gradient: np.ndarray, hessian: sparse.csr_array) -> Density:
     indices = hessian.indices.astype(np.int64), hessian.indptr.astype(np.int64)
-    state = beta, gradient, hessian.data, *indices
-    return Density.compiled(posterior_loop.quadratic, posterior_loop.QUADRATIC, state, len(beta))
+    state = Packed((beta, gradient, hessian.data, *indices), posterior_loop.QUADRATIC)
+    return Density.compiled(posterior_loop.quadratic, state, len(beta))
 
 
 def _blocks(spec: ModelSpec, posterior: Posterior) -> list[tuple[np.ndarray, np.ndarray, bool]]:

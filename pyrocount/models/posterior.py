@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from pyro import poutine
 
+from pyrocount.inference.compiled import Packed
 from pyrocount.inference.density import Density
 from pyrocount.models import posterior_loop, prior_table
-from pyrocount.models.likelihood import SLOT, Likelihood
+from pyrocount.models.likelihood import Likelihood
 from pyrocount.models.parameters import Prior
 from pyrocount.models.posterior_loop import (
     EXP,
@@ -45,20 +46,21 @@ class Posterior:
         self.other_sites = [site for site in prior if prior_table.look_up(site.prior) is None]
         coordinates = _table([_coordinates(site) for site in prior], 9, integers=2)
         self.layout = Layout(Coordinates(*coordinates), *self._wire())
+        self._packed = Packed(self.layout, posterior_loop.LAYOUT)
 
     def _wire(self) -> tuple[Scaled, Wiring]:
         def at(site: Site | None) -> Any:
             return -1 if site is None else self.positions[site.name]
 
         starts, constant = self.likelihood.starts, self.likelihood.fixed.copy()
-        scaled, direct, couplings = [], [], []
+        scaled, direct, couplings = list[tuple](), list[tuple](), list[tuple]()
         for name, parameter in self.prior.parameters.items():
-            intercept = starts[SLOT[name]]
+            intercept = starts[name]
             if parameter.site is not None:
                 direct.append((at(parameter.site), intercept, _LINKS[parameter.link]))
             if parameter.unit is not None:
                 constant[intercept] = parameter.unit[0]
-                couplings.append((intercept, starts[SLOT["power"]], parameter.unit[1]))
+                couplings.append((intercept, starts["power"], parameter.unit[1]))
             first = intercept + 1
             for effects in parameter.effects:
                 target = self.targets[effects.name] = first + np.arange(effects.site.size or 1)
@@ -84,10 +86,9 @@ class Posterior:
         if self.other_sites:
             inner.append(Density.from_python(self._other_priors, self.size))
         others = inner[1].handle if self.other_sites else (0, 0)
-        state = self.layout, inner[0].handle, others, int(smooth)
-        return Density.compiled(
-            posterior_loop.log_posterior, posterior_loop.POSTERIOR, state, self.size, *inner
-        )
+        state = self._packed.address, inner[0].handle, others, smooth
+        packed = Packed(state, posterior_loop.POSTERIOR, self._packed)
+        return Density.compiled(posterior_loop.log_posterior, packed, self.size, *inner)
 
     def _other_priors(self, values: np.ndarray) -> tuple[float, np.ndarray]:
         total, gradient = 0.0, np.zeros(self.size)
@@ -102,19 +103,20 @@ class Posterior:
         return total, gradient
 
     def forward(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The site values, each scaled effect's σ, and β."""
-        return posterior_loop.forward(self.layout, theta)[:3]
+        """The site values, each scaled effect's σ, and β. The last two are of the last point."""
+        values = np.array(theta, np.float64, order="C")
+        sigma, beta = np.empty(len(self.layout.scaled.raw)), np.empty(self.likelihood.size)
+        posterior_loop.to_sites(self._packed.address, values.reshape(-1, self.size), sigma, beta)
+        return values, sigma, beta
 
     def variables(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """Every variable of the Pyro model in the user's units, for θ of shape (..., size)."""
-        values = np.array(points, np.float64, order="C").reshape(-1, self.size)
-        posterior_loop.to_sites(self.layout, values)
+        values = self.forward(points)[0].reshape(-1, 1, self.size)
         sites = {}
         for site in self.prior:
             at = self.positions[site.name]
-            sites[site.name] = torch.from_numpy(values)[
-                :, None, slice(at[0], at[-1] + 1) if site.size else at[0]
-            ]
+            part = values[..., slice(at[0], at[-1] + 1) if site.size else at[0]]
+            sites[site.name] = torch.from_numpy(np.ascontiguousarray(part))
         with poutine.block(), poutine.condition(data=sites):
             variables = sites | self.prior.sample()
         return {

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from pyrocount.inference.density import call, finish, jit, unpack, view
+from pyrocount.inference.compiled import call, clear, finish, inner, jit, unpack, view
 from pyrocount.models.prior_table import log_prior
 
 IDENTITY, EXP, SIGMOID = range(3)
@@ -68,11 +68,14 @@ class Layout(NamedTuple):
     wiring: Wiring
 
 
-@jit
-def forward(layout: Layout, theta: np.ndarray) -> tuple:
-    """The site values, each scaled effect's σ, β, and the log Jacobian."""
+@inner
+def _forward(
+    layout: Layout, theta: np.ndarray, value: np.ndarray, sigma: np.ndarray, beta: np.ndarray
+) -> float:
+    """Write the site values, each scaled effect's σ, and β; return the log Jacobian."""
     c, s, w = layout
-    value, sigma, beta = np.empty(len(theta)), np.empty(len(s.raw)), w.constant.copy()
+    for i in range(len(beta)):
+        beta[i] = w.constant[i]
     log_jacobian = 0.0
     for i in range(len(theta)):
         x = c.loc[i] + c.scale[i] * theta[i]
@@ -104,10 +107,10 @@ def forward(layout: Layout, theta: np.ndarray) -> tuple:
         beta[w.target[k]] += x
     for k, to in enumerate(w.to):
         beta[to] += w.factor[k] * beta[w.by[k]]
-    return value, sigma, beta, log_jacobian + np.log(determinant)
+    return log_jacobian + np.log(determinant)
 
 
-@jit
+@inner
 def _backward(
     layout: Layout,
     theta: np.ndarray,
@@ -148,36 +151,41 @@ def _backward(
         slope[i] *= c.scale[i]
 
 
-@jit
-def to_sites(layout: Layout, points: np.ndarray) -> None:
-    """Overwrite each row of θ with its site values."""
-    for theta in points:
-        value = forward(layout, theta)[0]
-        for i in range(len(theta)):
-            theta[i] = value[i]
-
-
 _I, _F = np.zeros(1, np.int64), np.zeros(1)
-_LAYOUT = Layout(
-    Coordinates(*[_I] * 2, *[_F] * 7), Scaled(*[_I] * 5, *[_F] * 3), Wiring(*[_I] * 5, *[_F] * 2)
+LAYOUT = numba.typeof(
+    Layout(
+        Coordinates(*[_I] * 2, *[_F] * 7),
+        Scaled(*[_I] * 5, *[_F] * 3),
+        Wiring(*[_I] * 5, *[_F] * 2),
+    )
 )
-POSTERIOR = numba.typeof((_LAYOUT, (0, 0), (0, 0), 0))
+POSTERIOR = numba.typeof((0, (0, 0), (0, 0), 0))
 QUADRATIC = numba.typeof((_F, _F, _F, _I, _I))
+
+
+@jit
+def to_sites(layout: int, points: np.ndarray, sigma: np.ndarray, beta: np.ndarray) -> None:
+    """Overwrite each row of θ with its site values."""
+    for i in range(len(points)):
+        _forward(unpack(layout, LAYOUT), points[i], points[i], sigma, beta)
 
 
 def log_posterior(size: int, x: int, gradient: int, out: int, data: int) -> int:
     """The density of (layout, likelihood, the priors not in the table or (0, 0), smooth)."""
-    layout, likelihood, other_priors, smooth = unpack(data, POSTERIOR)
+    address, likelihood, other_priors, smooth = unpack(data, POSTERIOR)
+    layout = unpack(address, LAYOUT)
     theta, slope, c = view(x, size), view(gradient, size), layout.coordinates
-    value, sigma, beta, total = forward(layout, theta)
-    slope[:] = 0.0
+    value, sigma = np.empty(size), np.empty(len(layout.scaled.raw))
+    beta, by_beta = np.empty(len(layout.wiring.constant)), np.empty(len(layout.wiring.constant))
+    total = _forward(layout, theta, value, sigma, beta)
+    clear(slope)
+    clear(by_beta)
     if other_priors[0]:
         total += call(other_priors, value, slope)
     for i in range(size):
         term, by_value = log_prior(c.kind[i], c.a[i], c.b[i], c.c[i], value[i], smooth != 0)
         total += term
         slope[i] += by_value
-    by_beta = np.zeros(len(beta))
     total += call(likelihood, beta, by_beta)
     _backward(layout, theta, value, sigma, by_beta, slope)
     return finish(total, slope, out)

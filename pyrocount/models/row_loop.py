@@ -2,116 +2,115 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numba
 import numpy as np
 
 from pyrocount.design import DesignMatrix
-from pyrocount.design.kernels import MatrixArrays, add_matvec, add_rmatvec, collect, expand
-from pyrocount.inference.density import call, finish, jit, unpack, view
-from pyrocount.numerics.simd.kernel import call_kernel
+from pyrocount.design.kernels import add_matvec, add_rmatvec, collect, expand
+from pyrocount.inference.compiled import Packed, clear, finish, unpack, view
+from pyrocount.inference.density import Density
+from pyrocount.models.parts import Part
+from pyrocount.models.row_formula import glm_row
+from pyrocount.numerics.simd.kernel import ROWS, SHARED, call_kernel, kernel
 from pyrocount.numerics.simd.memory import FLOAT64
 
-SLOTS = 4
-"""The kernel's parameters: log rate, log concentration or dispersion, gate logit and power."""
-
-ABSENT, ONE_VALUE, PER_ROW = range(3)
-NO_COLUMNS = DesignMatrix((0, 0)).arrays
-
 _BLOCK = 1024
-
-
-class RowLoop(NamedTuple):
-    """For each slot, its coefficients start at ``starts``: the intercept, then its matrix's."""
-
-    kernel: int
-    n_rows: int
-    modes: np.ndarray
-    learned: np.ndarray
-    starts: np.ndarray
-    matrices: tuple[MatrixArrays, ...]
-    offsets: tuple[np.ndarray, ...]  # empty where there is none
-    data: np.ndarray  # (column, row): the kernel's other arguments
-    following: tuple[int, int]  # a density to add, or (0, 0)
-
-
-@jit
-def _enter(table: np.ndarray, position: int, array: np.ndarray) -> int:
-    table[position], table[position + 1] = array.ctypes.data, FLOAT64
-    return position + 2
-
-
-@jit
-def _run(loop: RowLoop, beta: np.ndarray, gradient: np.ndarray) -> float:
-    edges = np.zeros(SLOTS + 1, np.int64)
-    for k in range(SLOTS):
-        edges[k + 1] = edges[k] + loop.matrices[k].width
-    cells, sums = np.empty(edges[-1]), np.zeros(edges[-1])
-    for k in range(SLOTS):
-        expand(loop.matrices[k], beta[loop.starts[k] + 1 :], cells[edges[k] :])
-
-    scratch, table = np.empty((2 * SLOTS + 1, _BLOCK + 8)), np.empty(32, np.int64)
-    inputs, slopes, value = scratch[:SLOTS], scratch[SLOTS:], scratch[-1]
-    total = 0.0
-    for start in range(0, loop.n_rows, _BLOCK):
-        stop = min(start + _BLOCK, loop.n_rows)
-        size, at = stop - start, 0
-        for k in range(SLOTS):
-            if loop.modes[k] == ABSENT:
-                continue
-            linear, intercept, offset = inputs[k], beta[loop.starts[k]], loop.offsets[k][start:stop]
-            at = _enter(table, at, linear)
-            if offset.size:
-                for i in range(size):
-                    linear[i] = intercept + offset[i]
-            else:
-                for i in range(size if loop.modes[k] == PER_ROW else 1):
-                    linear[i] = intercept
-            if edges[k + 1] > edges[k]:
-                add_matvec(loop.matrices[k], cells[edges[k] :], start, stop, linear)
-        for column in range(len(loop.data)):
-            at = _enter(table, at, loop.data[column, start:])
-        at = _enter(table, at, value)
-        for k in range(SLOTS):
-            if loop.learned[k]:
-                at = _enter(table, at, slopes[k])
-
-        call_kernel(loop.kernel, size, table)  # type: ignore[call-arg]
-
-        total += value[0]
-        for k in range(SLOTS):
-            if loop.learned[k]:
-                slope, intercept = slopes[k], 0.0
-                for i in range(size if loop.modes[k] == PER_ROW else 1):
-                    intercept += slope[i]
-                gradient[loop.starts[k]] += intercept
-                if edges[k + 1] > edges[k]:
-                    add_rmatvec(loop.matrices[k], slope, start, stop, sums[edges[k] :])
-    for k in range(SLOTS):
-        collect(loop.matrices[k], sums[edges[k] :], gradient[loop.starts[k] + 1 :])
-    return total
-
-
-_INDICES, _VALUES = np.zeros(1, np.int64), np.zeros(1)
-LOOP = numba.typeof(
-    RowLoop(
-        0,
-        0,
-        _INDICES,
-        _INDICES,
-        _INDICES,
-        (NO_COLUMNS,) * SLOTS,
-        (_VALUES,) * SLOTS,
-        np.ones((2, 2)),
-        (0, 0),
-    )
+_LINE = _BLOCK + 8  # so that the lines of scratch space fall in different cache sets
+_NO_COLUMNS, _NO_OFFSET, _ADDRESSES = (
+    DesignMatrix((0, 0)).arrays,
+    np.empty(0),
+    np.empty(0, np.int64),
 )
 
+_SLOT = numba.typeof((0, 0, 0, 0, _NO_OFFSET, _NO_COLUMNS))
+"""Whether it varies and needs a slope; its start in β and in the cells; its offset and matrix."""
+_PART = numba.typeof((0, 0, 0, _ADDRESSES, _ADDRESSES))
+"""The kernel, the numbers of rows and of cells, the slots, and the kernel's other columns."""
+_PARTS = numba.typeof((_ADDRESSES,))
 
-def log_likelihood(size: int, x: int, gradient: int, value: int, data: int) -> int:
-    """The density of a :class:`RowLoop`."""
-    loop, beta, slope = unpack(data, LOOP), view(x, size), view(gradient, size)
-    slope[:] = 0.0
-    total = call(loop.following, beta, slope) if loop.following[0] else 0.0
-    return finish(total + _run(loop, beta, slope), slope, value)
+
+def compile_parts(parts: Sequence[Part], size: int, with_gradient: bool = True) -> Density:
+    """The sum of the parts. Without the gradient, which is then 0, it costs less."""
+    packed = [_pack(part, with_gradient) for part in parts]
+    return Density.compiled(_log_likelihood, Packed((_addresses(packed),), _PARTS, packed), size)
+
+
+def _addresses(packed: list[Packed]) -> np.ndarray:
+    return np.array([one.address for one in packed], np.int64)
+
+
+def _pack(part: Part, with_gradient: bool) -> Packed:
+    kinds = [slot and (ROWS if slot.varies else SHARED) for slot in part.slots]
+    kinds += [None if column is None else ROWS for column in part.data]
+    keys = ((), *[(k,) for k in part.learned if with_gradient])
+    loop = kernel(glm_row, (*kinds, *part.options), keys, (*filter(part.is_summed, keys),))
+    slots, cells = [], 0
+    for slot in filter(None, part.slots):
+        matrix = _NO_COLUMNS if slot.matrix is None else slot.matrix.arrays
+        offset = _NO_OFFSET if slot.offset is None else slot.offset
+        state = slot.varies, slot.learned and with_gradient, slot.start, cells, offset, matrix
+        slots.append(Packed(state, _SLOT))
+        cells += matrix.width
+    data = np.array([column.ctypes.data for column in part.data if column is not None], np.int64)
+    whole = loop.address, len(part), cells, _addresses(slots), data
+    return Packed(whole, _PART, (loop, part, slots))
+
+
+def _log_likelihood(size: int, x: int, out: int, value: int, parts: int) -> int:
+    beta, gradient, total = view(x, size), view(out, size), 0.0
+    clear(gradient)
+    (addresses,) = unpack(parts, _PARTS)
+    lines = np.empty(9 * _LINE)  # for a block of rows: each slot's values, their slopes, the sum
+    table = np.empty(32, np.int64)
+    for i in range(32):
+        table[i] = FLOAT64
+    for p in range(len(addresses)):
+        loop, n_rows, n_cells, slots, data = unpack(addresses[p], _PART)
+        cells, sums = np.empty(n_cells), np.empty(n_cells)
+        clear(sums)
+        for k in range(len(slots)):
+            _, _, first, cell, _, matrix = unpack(slots[k], _SLOT)
+            expand(matrix, beta[first + 1 :], cells[cell:])
+
+        for start in range(0, n_rows, _BLOCK):
+            stop = min(start + _BLOCK, n_rows)
+            at = 2 * (len(slots) + len(data))  # the outputs follow the inputs in the kernel's table
+            table[at] = lines[8 * _LINE :].ctypes.data
+            for j in range(len(data)):
+                table[2 * (len(slots) + j)] = data[j] + 8 * start
+            for k in range(len(slots)):
+                varies, learned, first, cell, offset, matrix = unpack(slots[k], _SLOT)
+                linear, intercept, offset = lines[k * _LINE :], beta[first], offset[start:stop]
+                table[2 * k] = linear.ctypes.data
+                if learned:
+                    at += 2
+                    table[at] = lines[(4 + k) * _LINE :].ctypes.data
+                if len(offset):
+                    for i in range(len(offset)):
+                        linear[i] = intercept + offset[i]
+                else:
+                    for i in range(stop - start if varies else 1):
+                        linear[i] = intercept
+                if matrix.width:
+                    add_matvec(matrix, cells[cell:], start, stop, linear)
+
+            call_kernel(loop, stop - start, table)  # type: ignore[call-arg]
+
+            total += lines[8 * _LINE]
+            for k in range(len(slots)):
+                varies, learned, first, cell, _, matrix = unpack(slots[k], _SLOT)
+                if learned:
+                    slope, intercept = lines[(4 + k) * _LINE :], 0.0
+                    for i in range(stop - start if varies else 1):
+                        intercept += slope[i]
+                    gradient[first] += intercept
+                    if matrix.width:
+                        add_rmatvec(matrix, slope, start, stop, sums[cell:])
+
+        for k in range(len(slots)):
+            _, learned, first, cell, _, matrix = unpack(slots[k], _SLOT)
+            if learned:
+                collect(matrix, sums[cell:], gradient[first + 1 :])
+    return finish(total, gradient, value)

@@ -14,7 +14,7 @@ from pyrocount.design import is_frame
 from pyrocount.inference.density import Density
 from pyrocount.inference.inference_data import InferenceData, from_datasets
 from pyrocount.models import fitting
-from pyrocount.models.likelihood import Likelihood
+from pyrocount.models.likelihood import Likelihood, add_up
 from pyrocount.models.parameters import Prior
 from pyrocount.models.posterior import Posterior
 from pyrocount.models.priors import choose_prior
@@ -22,7 +22,6 @@ from pyrocount.models.rows import Rows
 from pyrocount.models.shards import Shards, compare
 from pyrocount.models.spec import ModelSpec, learn_spec
 from pyrocount.models.statistics import Statistics, summarise
-from pyrocount.models.torch_likelihood import minibatch
 
 _OWN_SETTINGS = ("device", "progress")
 
@@ -31,10 +30,13 @@ class Shard:
     """What rank 0 may ask of one rank's rows."""
 
     def __init__(self, likelihood: Likelihood, rank: int) -> None:
-        self.likelihood, self.rank, self.hessian = likelihood, rank, likelihood.hessian
+        self.likelihood, self.rank = likelihood, rank
 
-    def density(self, beta: np.ndarray) -> tuple[float, np.ndarray]:
-        return self.likelihood.density(beta)
+    def at(self, beta: np.ndarray) -> tuple[float, np.ndarray]:
+        return self.likelihood.at(beta)
+
+    def hessian(self, beta: np.ndarray, loose: np.ndarray) -> sparse.csr_array:
+        return self.likelihood.hessian(beta, loose)
 
     def value(self, beta: np.ndarray) -> float:
         return self.likelihood.value(beta)[0]
@@ -43,7 +45,7 @@ class Shard:
         """Each rank draws its share of a batch, from a random stream of its own."""
         size = max(round(share * self.likelihood.n_rows), 1)
         own = np.random.SeedSequence([seed, self.rank]).generate_state(1)[0]
-        self.batch = minibatch(self.likelihood, size, anchor, int(own))
+        self.batch = self.likelihood.minibatch(size, anchor, int(own))
 
 
 class ShardedLikelihood(Likelihood):
@@ -54,16 +56,12 @@ class ShardedLikelihood(Likelihood):
             setattr(self, name, getattr(likelihood, name))
         self.shards, self.n_rows = shards, sum(shards.gather(likelihood.n_rows))
 
-    def summed(self, method: str) -> Density:
-        def evaluate(beta: np.ndarray) -> tuple[float, np.ndarray]:
-            values, gradients = zip(*self.shards.ask(method, beta), strict=True)
-            return sum(values), sum(gradients[1:], gradients[0])
-
-        return Density.from_python(evaluate, self.size)
+    def at(self, beta: np.ndarray) -> tuple[float, np.ndarray]:
+        return add_up(self.shards.ask("at", beta))
 
     @cached_property
     def density(self) -> Density:
-        return self.summed("density")
+        return Density.from_python(self.at, self.size)
 
     @cached_property
     def value(self) -> Density:
@@ -75,11 +73,9 @@ class ShardedLikelihood(Likelihood):
         first, *others = self.shards.ask("hessian", beta, loose)
         return sum(others, first)
 
-
-@minibatch.register
-def _(likelihood: ShardedLikelihood, batch_size: int, anchor: np.ndarray, seed: int) -> Density:
-    likelihood.shards.ask("start_batches", batch_size / likelihood.n_rows, anchor, seed)
-    return likelihood.summed("batch")
+    def minibatch(self, batch_size: int, anchor: np.ndarray, seed: int) -> Density:
+        self.shards.ask("start_batches", batch_size / self.n_rows, anchor, seed)
+        return Density.from_python(lambda beta: add_up(self.shards.ask("batch", beta)), self.size)
 
 
 def learn(

@@ -1,18 +1,22 @@
-"""The same log likelihood through torch: on any device, and on minibatches."""
+"""The same log likelihood through torch, on any device."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cached_property, singledispatch
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from pyrocount.inference.density import Density
-from pyrocount.models.likelihood import Likelihood, Part
+from pyrocount.models.hessian import assemble
+from pyrocount.models.likelihood import Likelihood, add_up
 from pyrocount.models.row_formula import glm_row
+from pyrocount.models.rows import Rows
+from pyrocount.models.spec import ModelSpec
 from pyrocount.numerics.bridge import evaluate
 from pyrocount.numerics.simd.jets import Key
 
@@ -20,16 +24,18 @@ _CHUNK = 2**20
 
 
 class TorchLikelihood(Likelihood):
-    """Holds the rows of a :class:`Likelihood` on a device. Only β and derivatives come and go."""
+    """Holds the rows on a device. Only β and derivatives come and go."""
 
-    def __init__(self, likelihood: Likelihood, device: torch.device) -> None:
-        for name in ("n_rows", "shifts", "starts", "size", "fixed", "whole"):
-            setattr(self, name, getattr(likelihood, name))
-        self.device, self.parts, slots = device, [self.whole], self.whole.slots
-        self._data = [self._tensor(column) for column in self.whole.data]
-        self._offsets = [self._tensor(slot.offset) for slot in slots]
+    def __init__(
+        self, spec: ModelSpec, rows: Rows, centers: Mapping[str, np.ndarray], device: torch.device
+    ) -> None:
+        super().__init__(spec, rows, centers)
+        self.device, self._whole = device, self._part(np.arange(self.n_rows))
+        self._data = [self._tensor(column) for column in self._whole.data]
+        slots = self._whole.slots
+        self._offsets = [s and self._tensor(s.offset) for s in slots]
         self._matrices = [
-            None if s.matrix is None else s.matrix.to_torch(torch.float64, device) for s in slots
+            s and s.matrix and s.matrix.to_torch(torch.float64, device) for s in slots
         ]
 
     def _tensor(self, array: np.ndarray | None) -> Any:
@@ -38,36 +44,36 @@ class TorchLikelihood(Likelihood):
     def _arguments(self, beta: Tensor, rows: Tensor) -> list[Any]:
         """The row formula's, for β of shape (..., size)."""
         args: list[Any] = []
-        for k, (slot, start) in enumerate(zip(self.whole.slots, self.starts, strict=True)):
-            linear, matrix = beta[..., start, None], self._matrices[k]
+        for slot, matrix, offset in zip(
+            self._whole.slots, self._matrices, self._offsets, strict=True
+        ):
+            if slot is None:
+                args.append(None)
+                continue
+            linear = beta[..., slot.start, None]
             if matrix is not None:
-                linear = linear + matrix.matmul(
-                    beta[..., start + 1 :][..., : matrix.shape[1]], rows
-                )
-            if self._offsets[k] is not None:
-                linear = linear + self._offsets[k][rows]
-            args.append(None if not slot.present else linear if slot.learned else linear.detach())
-        return [*args, *[None if x is None else x[rows] for x in self._data], *self.whole.options]
+                linear = linear + matrix.matmul(beta[..., slot.coefficients], rows)
+            if offset is not None:
+                linear = linear + offset[rows]
+            args.append(linear if slot.learned else linear.detach())
+        return [*args, *[None if x is None else x[rows] for x in self._data], *self._whole.options]
 
-    def _sums(self, betas: np.ndarray, rows: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    def _of_batch(self, betas: np.ndarray, batch: Any) -> tuple[np.ndarray, np.ndarray]:
         with torch.enable_grad():
             beta = self._tensor(betas).requires_grad_()
-            values = evaluate(glm_row, *self._arguments(beta, rows)).sum(-1)
+            values = evaluate(glm_row, *self._arguments(beta, self._tensor(batch))).sum(-1)
             (gradients,) = torch.autograd.grad(values.sum(), beta)
         return values.detach().cpu().numpy(), gradients.cpu().numpy()
 
     def _chunks(self) -> tuple[Tensor, ...]:
         return torch.arange(self.n_rows, device=self.device).split(_CHUNK)
 
+    def at(self, beta: np.ndarray) -> tuple[float, np.ndarray]:
+        return add_up(self._of_batch(beta, rows) for rows in self._chunks())
+
     @cached_property
     def density(self) -> Density:
-        def evaluate_all(beta: np.ndarray) -> tuple[float, np.ndarray]:
-            values, gradients = zip(
-                *[self._sums(beta, rows) for rows in self._chunks()], strict=True
-            )
-            return float(np.sum(values)), np.sum(gradients, 0)
-
-        return Density.from_python(evaluate_all, self.size)
+        return Density.from_python(self.at, self.size)
 
     @cached_property
     def value(self) -> Density:
@@ -78,27 +84,8 @@ class TorchLikelihood(Likelihood):
 
         return Density.from_python(evaluate_all, self.size)
 
-    def minibatch(self, batch_size: int, anchor: np.ndarray, exact: Density, seed: int) -> Density:
-        """An unbiased estimate from a fresh batch of rows at every call.
-
-        The batch estimates only the change from ``anchor``, where the ``exact`` density is taken
-        once. Near the mode, that removes nearly all of the noise.
-        """
-        rng, factor = np.random.default_rng([seed, 1]), self.n_rows / batch_size
-        value, gradient = exact(anchor)
-
-        def estimate(beta: np.ndarray) -> tuple[float, np.ndarray]:
-            rows = self._tensor(np.sort(rng.choice(self.n_rows, batch_size, replace=False)))
-            values, gradients = self._sums(np.stack([beta, anchor]), rows)
-            change = factor * (gradients[0] - gradients[1])
-            return value + factor * (values[0] - values[1]), gradient + change
-
-        return Density.from_python(estimate, self.size)
-
-    def _pieces(self) -> Iterator[Part]:
-        return iter(self.parts)
-
-    def _second_derivatives(self, part: Part, beta: np.ndarray) -> dict[Key, np.ndarray]:
+    def hessian(self, beta: np.ndarray, loose: np.ndarray) -> sparse.csr_array:
+        part = self._whole
         seconds: dict[Key, list[np.ndarray]] = {}
         for rows in self._chunks():
             with torch.enable_grad():
@@ -113,13 +100,4 @@ class TorchLikelihood(Likelihood):
                     )
                     for b, second in zip(part.learned[at:], row, strict=True):
                         seconds.setdefault((a, b), []).append(second.cpu().numpy())
-        return {key: np.concatenate(chunks) for key, chunks in seconds.items()}
-
-
-@singledispatch
-def minibatch(likelihood: Likelihood, batch_size: int, anchor: np.ndarray, seed: int) -> Density:
-    """:meth:`TorchLikelihood.minibatch` for any likelihood."""
-    batches = likelihood
-    if not isinstance(batches, TorchLikelihood):
-        batches = TorchLikelihood(likelihood, torch.device("cpu"))
-    return batches.minibatch(batch_size, anchor, likelihood.density, seed)
+        return assemble([(part, {key: np.concatenate(x) for key, x in seconds.items()})], loose)

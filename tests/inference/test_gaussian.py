@@ -63,13 +63,22 @@ def test_svi_finds_a_gaussian_and_stops():
     np.testing.assert_allclose(guide.factor @ guide.factor.T, covariance, rtol=0.1)
 
 
-def test_a_check_that_cannot_correct_stops_once_the_weights_are_nearly_equal():
-    def evaluations(scale):
-        exact, calls = normal(), []
-        counted = Density.from_python(lambda x: calls.append(x) or exact(x), exact.size)
-        precision = Precision.from_dense(np.linalg.inv(scale * COVARIANCE))
-        gaussian = Gaussian.from_precision(MEAN, precision)
-        importance_sample(counted, gaussian, chains=1, draws=1000, evaluations=400, seed=0)
-        return len(calls)
-
-    assert (evaluations(1.0), evaluations(3.0)) == (100, 400)
+@pytest.mark.parametrize(
+    ("scale", "budget", "spent", "corrected"),
+    [
+        (1.0, 400, 100, False),
+        (1.1, 400, 100, False),
+        (3.0, 400, 400, False),
+        (1.0, 9000, 100, False),
+        (1.1, 9000, 1000, True),
+        (3.0, 9000, 4000, True),
+    ],
+)
+def test_the_closer_the_approximation_the_shorter_its_check(scale, budget, spent, corrected):
+    exact, calls = normal(), []
+    counted = Density.from_python(lambda x: calls.append(x) or exact(x), exact.size)
+    gaussian = Gaussian.from_precision(
+        MEAN, Precision.from_dense(np.linalg.inv(scale * COVARIANCE))
+    )
+    result = importance_sample(counted, gaussian, chains=1, draws=1000, evaluations=budget, seed=0)
+    assert (len(calls), result.info["corrected"]) == (spent, corrected)

@@ -40,11 +40,11 @@ def test_laplace_with_groups_agrees_with_nuts():
 
 
 def test_laplace_through_torch(path, monkeypatch):
-    model, real = model_of("zinb", data=portfolio(800)), fitting.Likelihood
+    model = model_of("zinb", data=portfolio(800))
     monkeypatch.setattr(fitting, "CHECKED_ROWS", 0)
     expected = draws_of(model.fit("laplace", draws=50))
     device = torch.empty(()).device
-    monkeypatch.setattr(fitting, "Likelihood", lambda *args: TorchLikelihood(real(*args), device))
+    monkeypatch.setattr(fitting, "Likelihood", lambda *args: TorchLikelihood(*args, device))
     np.testing.assert_allclose(draws_of(model.fit("laplace", draws=50)), expected, atol=1e-5)
 
 

@@ -3,9 +3,10 @@ import pytest
 import torch
 
 from pyrocount.inference.mode import by_differences
-from pyrocount.models import likelihood as likelihood_module
+from pyrocount.models import hessian as hessian_module
+from pyrocount.models import rows as rows_module
+from pyrocount.models.fitting import build_likelihood
 from pyrocount.models.laplace import Laplace
-from pyrocount.models.torch_likelihood import TorchLikelihood
 from tests.models.helpers import model_of, portfolio, posterior_of
 
 MODELS = {
@@ -15,10 +16,19 @@ MODELS = {
 
 
 @pytest.fixture(params=MODELS)
-def at_point(request):
-    posterior = posterior_of(MODELS[request.param]())
+def model(request):
+    return MODELS[request.param]()
+
+
+@pytest.fixture
+def at_point(model):
+    posterior = posterior_of(model)
     beta = posterior.forward(np.random.default_rng(0).normal(0, 0.3, posterior.size))[2]
     return posterior.likelihood, beta
+
+
+def through_torch(model):
+    return build_likelihood(model.spec, model.rows, model.statistics, torch.empty(()).device)
 
 
 def hessian(likelihood, beta, loose=()):
@@ -27,7 +37,7 @@ def hessian(likelihood, beta, loose=()):
 
 @pytest.mark.parametrize("dense_product", [0, 2**22])
 def test_hessian_is_the_slope_of_the_gradient(at_point, dense_product, monkeypatch):
-    monkeypatch.setattr(likelihood_module, "_DENSE_PRODUCT", dense_product)
+    monkeypatch.setattr(hessian_module, "_DENSE_PRODUCT", dense_product)
     likelihood, beta = at_point
     expected = -by_differences(likelihood.density)(beta)[2].dense
     np.testing.assert_allclose(hessian(likelihood, beta), expected, rtol=1e-5, atol=1e-5)
@@ -35,25 +45,35 @@ def test_hessian_is_the_slope_of_the_gradient(at_point, dense_product, monkeypat
     np.testing.assert_allclose(hessian(likelihood, beta, [2]), expected, rtol=1e-5, atol=1e-5)
 
 
-def test_pieces_of_rows_add_up_to_the_hessian_of_all(monkeypatch):
+def test_pieces_of_rows_add_up_to_all_on_any_number_of_threads(monkeypatch):
     model = model_of("zinb", "x + area + (1|site)", portfolio(3000), gate="~ flag", weights="w")
-    likelihood = posterior_of(model).likelihood
-    beta = np.random.default_rng(0).normal(0, 0.05, likelihood.size)
-    expected = hessian(likelihood, beta)
-    monkeypatch.setattr(likelihood_module, "_HESSIAN_ROWS", 1)
-    assert len(list(likelihood._pieces())) > 2
-    np.testing.assert_allclose(hessian(likelihood, beta), expected, rtol=1e-10, atol=1e-9)
+    whole, threads = posterior_of(model).likelihood, torch.get_num_threads()
+    beta = np.random.default_rng(0).normal(0, 0.05, whole.size)
+
+    def measure(it):
+        return np.r_[*it.at(beta), *it.density(beta), it.value(beta)[0], *hessian(it, beta)]
+
+    expected = measure(whole)
+    monkeypatch.setattr(rows_module, "_PIECE_ROWS", 1)
+    pieces = posterior_of(model).likelihood
+    assert len(pieces._pieces) > 2
+    np.testing.assert_allclose(actual := measure(pieces), expected, rtol=1e-10, atol=1e-9)
+    torch.set_num_threads(3)
+    try:
+        np.testing.assert_array_equal(measure(posterior_of(model).likelihood), actual)
+    finally:
+        torch.set_num_threads(threads)
 
 
-def test_the_value_alone_is_that_of_the_density(at_point):
+def test_the_value_alone_is_that_of_the_density(model, at_point):
     likelihood, beta = at_point
-    for other in (likelihood, TorchLikelihood(likelihood, torch.device("cpu"))):
+    for other in (likelihood, through_torch(model)):
         assert other.value(beta)[0] == pytest.approx(likelihood.density(beta)[0], rel=1e-12)
 
 
-def test_torch_gives_the_same_as_the_compiled_loop(at_point, path):
+def test_torch_gives_the_same_as_the_compiled_loop(model, at_point, path):
     likelihood, beta = at_point
-    other = TorchLikelihood(likelihood, torch.empty(()).device)
+    other = through_torch(model)
     for ours, theirs in zip(likelihood.density(beta), other.density(beta), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-10, atol=1e-9)
     np.testing.assert_allclose(
@@ -61,10 +81,10 @@ def test_torch_gives_the_same_as_the_compiled_loop(at_point, path):
     )
 
 
-def test_minibatches_are_unbiased(at_point):
+@pytest.mark.parametrize("torch_ops", [False, True])
+def test_minibatches_are_unbiased(model, at_point, torch_ops):
     likelihood, beta = at_point
-    batches = TorchLikelihood(likelihood, torch.device("cpu"))
-    estimate = batches.minibatch(30, beta + 0.01, likelihood.density, seed=0)
+    estimate = (through_torch(model) if torch_ops else likelihood).minibatch(30, beta + 0.01, 0)
     gradients = estimate.at(np.tile(beta, (200, 1)))[1]
     error = gradients.mean(0) - likelihood.density(beta)[1]
     assert (abs(error) <= 4.5 * gradients.std(0) / np.sqrt(200) + 1e-9).all()  # alarm: 1e-4

@@ -266,7 +266,7 @@ def test_process_group_must_be_a_group():
 def struck(rank, group, culprit, blow):
     """Strike one rank in the midst of NUTS. Gives the error, and the seconds since about then."""
     model = MODELS["nb2"](data=shard(rank, group), process_group=group)
-    times, density = [], sharded.Shard.density
+    times, density = [], sharded.Shard.at
 
     def counted(self, beta):
         times.append(time.monotonic())
@@ -277,7 +277,7 @@ def struck(rank, group, culprit, blow):
         return density(self, beta)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(BaseException) as caught:
-        patch.setattr(sharded.Shard, "density", counted)
+        patch.setattr(sharded.Shard, "at", counted)
         model.fit(draws=10**6, progress=False)
     seconds = time.monotonic() - times[148]
     if blow != signal.SIGKILL:  # the ranks are still in step
