@@ -138,6 +138,7 @@ class GLM:
         reference: Mapping[str, Any] | None,
         priors: Mapping[str, Any] | None,
     ) -> None:
+        data = Frame(data) if is_frame(data) else data  # which reads each column once
         arguments = formula, data, y, family, parameters, inputs, reference
         if self._shards is None:
             self.spec, self.rows = learn_spec(*arguments)
@@ -146,7 +147,7 @@ class GLM:
         else:
             learned = sharded.learn(*arguments, priors, self._shards)
             self.spec, self.rows, self.statistics, self.prior = learned
-        self._data = Frame(data).select(self.spec.columns) if is_frame(data) else None
+        self._data = data.select(self.spec.columns) if is_frame(data) else None
         notes = [note for columns in self.statistics.columns.values() for note in columns.notes]
         for name, columns in self.statistics.columns.items():
             if not columns.all_compared and (coef := Names.of(name).coef) not in (priors or {}):

@@ -1,6 +1,6 @@
 """Priors, the Pyro template of a GLM, and its compiled log density."""
 
-from pyrocount.models.outcome import Outcome, linear_predictor, outcome
+from pyrocount.models.outcome import Outcome, outcome
 from pyrocount.models.rows import Rows
 from pyrocount.models.shrinkage import ElasticNetPrior, HorseshoePrior
 from pyrocount.models.spec import ModelSpec, Names
@@ -12,6 +12,5 @@ __all__ = [
     "Names",
     "Outcome",
     "Rows",
-    "linear_predictor",
     "outcome",
 ]

@@ -37,20 +37,6 @@ class Outcome:
     weights: Tensor | None
     unexposed: Tensor | None
 
-    @property
-    def gate(self) -> Tensor:
-        """The probability of a structural zero; 0 in a family that has none."""
-        if "gate_logits" not in self.parameters:
-            return torch.zeros_like(self.log_rate)
-        return self.parameters["gate_logits"].sigmoid().expand_as(self.log_rate)
-
-    @property
-    def mean(self) -> Tensor:
-        rate = self.log_rate.exp()
-        if "gate_logits" not in self.parameters:
-            return rate
-        return rate * (-self.parameters["gate_logits"]).sigmoid()
-
     @cached_property
     def distribution(self) -> TorchDistribution:
         if self.unexposed is None:
@@ -74,7 +60,7 @@ def outcome(
             result keeps. A group's effects cover the levels of ``rows``, new ones included.
     """
     device = next(iter(values.values())).device
-    linear = {name: linear_predictor(rows, name, values, index) for name in spec.predictors}
+    linear = {name: _linear_predictor(rows, name, values, index) for name in spec.predictors}
     constants = {name: values[name][..., None] for name in spec.constants}
     exposure, weights = (
         None if column is None else select(column, index, device)
@@ -118,7 +104,7 @@ def assemble(
     return Outcome(spec.family, log_rate, parameters, weights, unexposed)
 
 
-def linear_predictor(
+def _linear_predictor(
     rows: Rows, predictor: str, values: Mapping[str, Tensor], index: Index = None
 ) -> Tensor:
     """intercept + X·coef + group effects + offset, of shape (..., row)."""

@@ -167,9 +167,10 @@ class ModelSpec:
             group_effects: For an unseen group, ``"fitted"`` raises and ``"new"`` appends its level;
                 ``"zero"`` leaves the groups out.
         """
+        data = Frame(data) if is_frame(data) else data  # which reads each column once
         designs = {name: spec.build(data, group_effects) for name, spec in self.predictors.items()}
         given = dict(zip(ROLES, (offset, exposure, weights), strict=True))
-        present = Frame(data).names if is_frame(data) else []
+        present = data.names if is_frame(data) else []
         for role in ROLES:
             # A count model's weights scale its log likelihood and are no part of a prediction.
             optional = role == "weights" and self.family.is_count
