@@ -21,7 +21,7 @@ import pandas as pd
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO
+from pyro.infer import MCMC, NUTS, SVI, Trace_ELBO
 from pyro.infer.autoguide import AutoNormal
 from pyro.infer.mcmc.util import initialize_model
 from pyro.ops.integrator import potential_grad
@@ -175,7 +175,7 @@ def nuts_gradient(model, _):
 
 
 def pyro_nuts(model):
-    mcmc = MCMC(NUTS(model), num_samples=500, warmup_steps=200, disable_progbar=True)
+    mcmc = MCMC(NUTS(model), num_samples=300, warmup_steps=100, disable_progbar=True)
     mcmc.run()
     return mcmc
 
@@ -201,13 +201,9 @@ def in_pyro(wanted):
         theirs *= 1000 / lowest_ess(mcmc.get_samples(group_by_chain=True))
         sample = partial(sample_posterior, model, chains=1, progress=False)
         sample(draws=10, warmup=10)
-        idata, ours = timed(lambda: sample(draws=500))
+        idata, ours = timed(lambda: sample(draws=300))
         ours *= 1000 / lowest_ess(idata.posterior)
         yield Timing("sample_posterior", inputs, ours, "Pyro's NUTS", theirs)
-
-        def log_likelihood():
-            trace = Predictive(model, mcmc.get_samples()).get_vectorized_trace()
-            return trace.nodes["y"]["fn"].log_prob(trace.nodes["y"]["value"])
 
         peers = {"arviz.from_pyro": lambda: arviz.from_pyro(mcmc, log_likelihood=True)}
         yield against("to_arviz(mcmc)", inputs, lambda: to_arviz(mcmc), peers)

@@ -299,7 +299,7 @@ def _overlap(spec: DesignSpec, correlation: np.ndarray, chosen: np.ndarray) -> n
     The overlap of levels with other levels does not count: it only means that a base is rare.
     """
     root = _root_vif(correlation)
-    if (levels := ~np.isin(chosen, _numeric_columns(spec))).any():
+    if root.max() > _USUAL_ROOT_VIF and (levels := ~np.isin(chosen, _numeric_columns(spec))).any():
         root[levels] /= _root_vif(correlation[np.ix_(levels, levels)])
     return np.minimum(root / _USUAL_ROOT_VIF, _MOST_OVERLAP)
 
