@@ -1,11 +1,4 @@
-"""The GLM's fits, and the GLM as a Pyro model, beside their peers.
-
-    python benchmarks/surface.py glm
-    python benchmarks/glm.py FOLDER [CASE ...]
-
-The second times NUTS on real data. FOLDER holds dataCar.csv (R package insuranceData) and
-AutoClaim.csv (cplm).
-"""
+"""The GLM's fits, and the GLM as a Pyro model, beside their peers, on generated data."""
 
 import pickle
 import subprocess
@@ -31,25 +24,6 @@ from pyrocount import GLM, sample_posterior, to_arviz
 from pyrocount.families import FAMILIES
 
 SIZES = {"nuts": (700, 6_000), "svi": (700, 20_000), "laplace": (700, 20_000, 300_000)}
-CAR = "veh_value + veh_body + C(veh_age) + gender + area + C(agecat)"
-VISITS = "visits ~ hospital + health + chronic + gender + insurance"
-REAL = {
-    f"{name}-{family}": (data, formula, {"family": family, **options})
-    for name, data, formula, options in [
-        ("articles", "pscl/bioChemists", "art ~ fem + mar + kid5 + phd + ment", {}),
-        ("visits", "AER/NMES1988", f"{VISITS} + school", {}),
-        ("cars", "dataCar", f"numclaims ~ {CAR}", {"exposure": "exposure"}),
-    ]
-    for family in ("poisson", "nb2", "zip")
-} | {
-    "ticks-groups": ("lme4/grouseticks", "TICKS ~ C(YEAR) + HEIGHT + (1|BROOD)", {}),
-    "visits-groups": ("AER/NMES1988", f"{VISITS} + (1|school)", {"family": "nb2"}),
-    "autoclaim": (
-        "AutoClaim",
-        "CLM_AMT5 ~ CAR_USE + MARRIED + AREA + MVR_PTS",
-        {"family": "tweedie"},
-    ),
-}
 
 
 def generated(family, n, kind=""):

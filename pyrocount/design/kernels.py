@@ -13,11 +13,9 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from pyrocount.numerics.simd.kernel import cached
+from pyrocount.numerics.compiling import BARE, cached, jit
 
-_OPTIONS = dict(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-jit = cached(numba.njit, fastmath={"reassoc", "contract"}, **_OPTIONS)
-_exact = cached(numba.njit, fastmath=False, _nrt=False, no_cpython_wrapper=True, **_OPTIONS)
+_exact = cached(numba.njit, fastmath=False, error_model="numpy", **BARE)
 
 
 class MatrixArrays(NamedTuple):

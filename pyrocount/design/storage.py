@@ -37,7 +37,7 @@ class Block(NamedTuple):
         return w if self.values is None else w * self.values[rows]
 
     def pairs(self, other: Block, w: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Pairs of a cell of each block, and their sums of `w` times both values. A pair may recur."""
+        """Pairs of a cell of each block, which may recur, and their sums of `w` × both values."""
         if other is self:
             stride, a = 0, np.arange(self.n_cells, dtype=np.int32)
             b = a

@@ -13,26 +13,18 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from pyrocount.numerics.simd.kernel import cached, intrinsic
+from pyrocount.numerics.compiling import OPTIONS, cached, helper, intrinsic
 
 NOT_FINITE = 1
 """The status of a point outside the density's domain. NUTS takes it as a divergence."""
 
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc"}}
-_BARE: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 _WORD, _DOUBLE = ir.IntType(64), ir.DoubleType()
-
-jit = cached(numba.njit, nogil=True, **_OPTIONS)
-"""For a function that Python calls."""
-
-inner = numba.njit(**_OPTIONS, **_BARE)
-"""For one that only numba code calls, and that allocates nothing. It compiles much faster."""
 
 
 @functools.cache
 def c_function(function: Callable) -> Any:
     """Compile a function of five integers, on first use."""
-    return cached(numba.cfunc, types.int32(*[types.int64] * 5), **_OPTIONS)(function)
+    return cached(numba.cfunc, types.int32(*[types.int64] * 5), **OPTIONS)(function)
 
 
 class Packed:
@@ -123,7 +115,7 @@ def call(_: Any, handle: Any, x: Any, gradient: Any) -> Any:
     return types.float64(handle, types.float64[::1], types.float64[::1]), codegen
 
 
-@inner
+@helper
 def finish(total: float, gradient: np.ndarray, value: int) -> int:
     """Write a density's value and return its status."""
     view(value, 1)[0] = total
@@ -132,7 +124,7 @@ def finish(total: float, gradient: np.ndarray, value: int) -> int:
     return 0 if abs(total) < np.inf else NOT_FINITE
 
 
-@inner
+@helper
 def clear(x: np.ndarray) -> None:
     for i in range(len(x)):
         x[i] = 0.0

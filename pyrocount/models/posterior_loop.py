@@ -16,8 +16,9 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from pyrocount.inference.compiled import call, clear, finish, inner, jit, unpack, view
+from pyrocount.inference.compiled import call, clear, finish, unpack, view
 from pyrocount.models.prior_table import log_prior
+from pyrocount.numerics.compiling import helper, jit
 
 IDENTITY, EXP, SIGMOID = range(3)
 """A transform f from θ to a site; as a link from a site to β, its inverse."""
@@ -68,7 +69,7 @@ class Layout(NamedTuple):
     wiring: Wiring
 
 
-@inner
+@helper
 def _forward(
     layout: Layout, theta: np.ndarray, value: np.ndarray, sigma: np.ndarray, beta: np.ndarray
 ) -> float:
@@ -110,7 +111,7 @@ def _forward(
     return log_jacobian + np.log(determinant)
 
 
-@inner
+@helper
 def _backward(
     layout: Layout,
     theta: np.ndarray,

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch.distributions import Distribution
 
-from pyrocount.inference.compiled import inner
 from pyrocount.models.shrinkage import ElasticNet
+from pyrocount.numerics.compiling import helper
 
 FLAT, ELASTIC, STUDENT, GAMMA, LOG_NORMAL, BETA = range(6)
 
@@ -41,7 +41,7 @@ def look_up(prior: Distribution) -> tuple | None:
     return None
 
 
-@inner
+@helper
 def log_prior(kind: int, a: float, b: float, c: float, x: float, smooth: bool) -> tuple:
     """The log density and its slope. ``smooth`` rounds off a kink, for Newton's method."""
     if kind == ELASTIC:

@@ -16,9 +16,9 @@ from pyrocount.design import Design, DesignMatrix, DesignSpec
 from pyrocount.design.checks import listing
 from pyrocount.design.terms import Term
 from pyrocount.design.transforms import Gather
-from pyrocount.inference.threads import blas_for, on_threads
 from pyrocount.models.rows import Rows, cuts
 from pyrocount.models.spec import ModelSpec, alone
+from pyrocount.numerics.threads import blas_for, on_threads
 
 LARGE_TERM = 100
 """A factor with more columns than this is left uncentred, which keeps its Hessian diagonal."""

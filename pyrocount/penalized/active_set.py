@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyrocount.numerics.compiling import helper
 from pyrocount.penalized.columns import inner
-from pyrocount.penalized.compiled import helper, inline, pasted
+from pyrocount.penalized.compiled import inline, pasted
 
 # Added to the Hessian only, so it keeps duplicate columns solvable and moves no solution.
 _RELATIVE_DAMPING, _ABSOLUTE_DAMPING = 1e-11, 1e-15

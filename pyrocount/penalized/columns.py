@@ -12,7 +12,8 @@ import numpy as np
 from numba.core import types
 
 from pyrocount.design import DesignMatrix
-from pyrocount.penalized.compiled import MATRIX, VECTOR, helper, inline, jit, pasted
+from pyrocount.numerics.compiling import helper
+from pyrocount.penalized.compiled import MATRIX, VECTOR, inline, jit, pasted
 
 BLOCK = 1024
 """Rows at a time: a block is read from memory once and then used from the cache."""

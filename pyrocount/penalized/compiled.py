@@ -15,21 +15,14 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from pyrocount.numerics.simd.kernel import cached, intrinsic
-from pyrocount.numerics.simd.launch import torch_parallel_for
+from pyrocount.numerics.compiling import BARE, OPTIONS, cached, intrinsic
+from pyrocount.numerics.threads import torch_parallel_for
 
 # No loop of the solver allocates, so none needs numba's reference counts, which cost as much
 # as a short dot product.
-_OPTIONS: dict[str, Any] = {
-    "error_model": "numpy",
-    "fastmath": {"reassoc", "contract"},
-    "_nrt": False,
-}
-_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_OPTIONS = OPTIONS | {"_nrt": False}
 jit = cached(numba.njit, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
-helper = numba.njit(**_OPTIONS, **_NO_WRAPPERS)
-"""For functions that only compiled code may call. Without wrappers they compile much faster."""
-inline = numba.njit(forceinline=True, **_OPTIONS, **_NO_WRAPPERS)
+inline = numba.njit(forceinline=True, **OPTIONS, **BARE)
 """For a helper that is called for each column: passing it tuples of arrays would take longer."""
 pasted = numba.njit(inline="always")
 """For a large helper with one caller, which then compiles it once and not twice."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from pyrocount.numerics.compiling import helper
 from pyrocount.penalized import newton, working_set
-from pyrocount.penalized.compiled import helper, jit
+from pyrocount.penalized.compiled import jit
 from pyrocount.penalized.coordinate import Coordinates
 from pyrocount.penalized.gradient import Data, evaluate, screen, write_gradient
 from pyrocount.penalized.gram import Gram

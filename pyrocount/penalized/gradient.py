@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.core.types import Tuple, float32, float64, int64
 
+from pyrocount.numerics.compiling import helper
 from pyrocount.penalized.columns import (
     BLOCK,
     COLUMNS,
@@ -17,7 +18,7 @@ from pyrocount.penalized.columns import (
     dot,
     sparse_entries,
 )
-from pyrocount.penalized.compiled import INDICES, MATRIX, MAX_PARTS, VECTOR, Task, helper, run, task
+from pyrocount.penalized.compiled import INDICES, MATRIX, MAX_PARTS, VECTOR, Task, run, task
 from pyrocount.penalized.loss import LOSS_ROWS, Rows, total_loss
 
 # In steps of the sketch: its rounding, and that of a block's sum in float32.

@@ -8,6 +8,7 @@ import numba
 import numpy as np
 from numba.core.types import Tuple, float64, int64
 
+from pyrocount.numerics.compiling import helper
 from pyrocount.penalized import active_set
 from pyrocount.penalized.active_set import Quadratic
 from pyrocount.penalized.columns import (
@@ -26,7 +27,6 @@ from pyrocount.penalized.compiled import (
     MAX_PARTS,
     VECTOR,
     Task,
-    helper,
     run,
     task,
 )

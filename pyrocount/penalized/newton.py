@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from pyrocount.penalized.compiled import helper, pasted, run
+from pyrocount.numerics.compiling import helper
+from pyrocount.penalized.compiled import pasted, run
 from pyrocount.penalized.coordinate import SWEEP_STEP, Coordinates
 from pyrocount.penalized.gradient import Data, evaluate
 from pyrocount.penalized.gram import GRAM_STEP, Gram

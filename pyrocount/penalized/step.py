@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numba.core import types
 
-from pyrocount.penalized.compiled import INDICES, VECTOR, helper, inline
+from pyrocount.numerics.compiling import helper
+from pyrocount.penalized.compiled import INDICES, VECTOR, inline
 
 
 class Step(NamedTuple):

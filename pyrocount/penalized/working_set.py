@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from pyrocount.numerics.compiling import helper
 from pyrocount.penalized.columns import Columns
-from pyrocount.penalized.compiled import helper
 from pyrocount.penalized.state import N_PAST, State
 
 FEW_COLUMNS = 32

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
-import torch
-from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
-from pyrocount.numerics.simd.launch import in_parallel
+from pyrocount.numerics.threads import blas_for, on_threads
 
 BLOCK_VALUES = 2**17
 MAX_BYTES = 4 * 2**30
@@ -50,25 +47,11 @@ def map_blocks(
     if len(blocks) == 1:
         yield blocks[0], function(blocks[0])
         return
-    threads = min(torch.get_num_threads(), _MOST_THREADS)
-    with _blas().limit(limits=1), progress_bar(label, rows) as bar:
-        for wave in runs(len(blocks), _BLOCKS_A_THREAD * threads):
-            yield from zip(blocks[wave], _share(function, blocks[wave], threads), strict=True)
-            bar.update(blocks[wave.stop - 1].stop - bar.n)
-
-
-def _share(function: Callable[[slice], T], blocks: list[slice], threads: int) -> list[T]:
-    """Each thread takes the next block when it is free. Under them torch starts no others."""
-    # Neighbours are kept apart in time, or two threads would fault the same page of a result in.
-    waiting = iter(sorted(range(len(blocks)), key=lambda i: i % _BLOCKS_A_THREAD))
-    results: dict[int, T] = {}
-    in_parallel(lambda _: results.update((i, function(blocks[i])) for i in waiting), threads)
-    return [results[i] for i in range(len(blocks))]
-
-
-@functools.cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+    results = on_threads(function, blocks, _BLOCKS_A_THREAD, _MOST_THREADS)
+    with blas_for(1), progress_bar(label, rows) as bar:
+        for block, result in zip(blocks, results, strict=True):
+            yield block, result
+            bar.update(block.stop - block.start)
 
 
 def quantiles(values: np.ndarray, levels: Sequence[float]) -> np.ndarray:

@@ -11,8 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from pyrocount.design import Frame, read_numbers
-from pyrocount.design.kernels import jit
 from pyrocount.models import Outcome
+from pyrocount.numerics.compiling import jit
 from pyrocount.results import mixture, small_counts
 from pyrocount.results.blocks import check_size, quantiles
 from pyrocount.results.sweep import Sweep, gates, means, rates
@@ -72,7 +72,7 @@ def totals(sweep: Sweep, of: str, codes: np.ndarray, count: int) -> np.ndarray:
     def add_up(block: Outcome, run: slice) -> tuple[np.ndarray, np.ndarray]:
         present, local = np.unique(codes[run], return_inverse=True)
         sums = np.zeros((len(present), len(sweep.samples)))
-        _add_rows(np.require(function(block, run), requirements="CW"), local, sums)
+        _add_rows(np.require(function(block, run), requirements=["C", "W"]), local, sums)
         return present, sums
 
     result = np.zeros((count, len(sweep.samples)))

@@ -11,10 +11,10 @@ import math
 
 import numpy as np
 
-from pyrocount.design.kernels import jit
 from pyrocount.distributions import NegativeBinomial2
 from pyrocount.models import Outcome
-from pyrocount.results.sweep import gated, gates, log_prob_zero, rates
+from pyrocount.numerics.compiling import jit
+from pyrocount.results.sweep import gated, log_prob_zero, rates
 
 LARGEST = 256
 """Longer walks cost more than nodes. A draw whose mass at zero underflows has none this far."""
@@ -32,7 +32,9 @@ def exact_cdf(block: Outcome, last: np.ndarray, level: float = math.inf) -> np.n
     r = block.parameters.get("concentration", math.inf)
     counts = NegativeBinomial2(log_mean=block.log_rate, concentration=r, validate_args=False)
     log_mass = counts.log_prob(0.0).numpy()
-    mass, cdf[:, 0] = gated(block, np.exp(log_mass, out=log_mass)), gates(block).mean(1)
+    mass = gated(block, np.exp(log_mass, out=log_mass))
+    zero = np.exp(log_prob_zero(block)) if "gate_logits" in block.parameters else mass
+    cdf[:, 0] = zero.mean(1)
     overdispersion = np.atleast_2d(np.ones(mass.shape[1]) / np.asarray(r))
     last = np.where(last <= LARGEST, last, 0.0)
     _walk(mass, rates(block), overdispersion, last, level, cdf)
@@ -52,11 +54,9 @@ def _walk(
     draws = masses.shape[1]
     for i in range(len(masses)):
         mass, start, cdf = masses[i], means[i], out[i]
-        overdispersion, total = overdispersions[i % len(overdispersions)], 0.0
+        overdispersion = overdispersions[i % len(overdispersions)]
         for d in range(draws):
-            total += mass[d]
             start[d] /= 1 + start[d] * overdispersion[d]
-        cdf[0] += total / draws
         k = 0
         while k < last[i] and cdf[k] < level:
             sum1 = sum2 = sum3 = sum4 = 0.0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import hashlib
 import inspect
 from collections.abc import Callable
 from pathlib import Path
@@ -12,9 +11,10 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 from numba.core import cgutils
 
+from pyrocount.numerics.compiling import cached, digest, intrinsic
 from pyrocount.numerics.simd.flow import RAMP
 from pyrocount.numerics.simd.jets import Jet, Key, closure, derivative
 from pyrocount.numerics.simd.lanes import FLOATS, WIDTH, Code, Lanes, call, constant, splat, vector
@@ -23,29 +23,8 @@ from pyrocount.numerics.simd.memory import Operand
 ROWS, SHARED = "<rows>", "<shared>"
 """An argument that has a value per row, and one that has one value for the whole run."""
 
-intrinsic: Any = extending.intrinsic  # its type hints count an argument that callers do not pass
-
 _SIGNATURE = types.void(types.int64, types.CPointer(types.int64))
 _requests: dict[str, tuple] = {}
-
-
-def cached(compiler: Callable[..., Any], *args: Any, **options: Any) -> Callable[[Any], Any]:
-    """A numba decorator that caches on disk, unless no cache folder is writable.
-
-    numba notices edits to a function's own file, but not to what it inlines from others. So the
-    name that it files the function under carries a digest of the whole package.
-    """
-
-    def decorate(function: Any) -> Any:
-        function.__qualname__ += f"_{_package_digest()}"
-        try:
-            return compiler(*args, cache=True, **options)(function)
-        except RuntimeError as error:
-            if "no locator available" not in str(error):
-                raise
-            return compiler(*args, **options)(function)
-
-    return decorate
 
 
 class Kernel:
@@ -77,26 +56,16 @@ def kernel(
             value and its first two derivatives in argument 1.
         summed: Those of the outputs to write as one number, their sum over the rows.
     """
-    name = _digest(repr((formula.__module__, formula.__qualname__, args, outputs, summed)).encode())
+    name = digest(repr((formula.__module__, formula.__qualname__, args, outputs, summed)).encode())
     _requests[name] = formula, args, outputs, summed
     # numba's cache key includes the closure, which so covers a formula from outside the package.
-    request = f"{name} {_digest(Path(inspect.getfile(formula)).read_bytes())}"
+    request = f"{name} {digest(Path(inspect.getfile(formula)).read_bytes())}"
 
     def loop(rows: int, table: Any) -> None:
         _write_loop(request, rows, table)
 
     loop.__qualname__ = f"{formula.__name__}_{name}"  # its own cache file: processes cannot clash
     return Kernel(cached(numba.cfunc, _SIGNATURE)(loop))
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
-
-
-@functools.cache
-def _package_digest() -> str:
-    files = sorted(Path(__file__).parents[2].rglob("*.py"))
-    return _digest(b"".join(file.read_bytes() for file in files))
 
 
 @intrinsic(prefer_literal=True)

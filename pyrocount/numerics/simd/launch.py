@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import os
 import struct
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,9 +13,11 @@ import torch
 from numba import types
 from torch import Tensor
 
+from pyrocount.numerics.compiling import cached
 from pyrocount.numerics.simd import memory
 from pyrocount.numerics.simd.jets import Key
-from pyrocount.numerics.simd.kernel import ROWS, SHARED, cached, call_kernel, kernel
+from pyrocount.numerics.simd.kernel import ROWS, SHARED, call_kernel, kernel
+from pyrocount.numerics.threads import parallel_for
 
 BLOCK = 4096
 """Rows per call of a kernel. Sums are taken block by block, so threads do not change them."""
@@ -35,43 +34,6 @@ _TYPES = {
     torch.int64: memory.INT64,
     torch.bool: memory.BOOL,
 }
-
-# From torch's stable C interface. A pool of our own would fight torch's spinning workers for the
-# cores; this one also obeys `torch.set_num_threads`.
-torch_parallel_for = ctypes.CDLL(
-    "torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__
-).torch_parallel_for
-torch_parallel_for.argtypes = [*[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_char_p]
-_IMPORTING_PROCESS = os.getpid()
-
-
-def is_forked() -> bool:
-    """Whether this process is a fork: torch's threads are gone, and waiting for them hangs."""
-    return os.getpid() != _IMPORTING_PROCESS
-
-
-def parallel_for(count: int, grain: int, function: Any, job: bytes | None) -> None:
-    """Share ``function(first, last, job)`` over the threads, in parts of ``grain`` or more."""
-    torch_parallel_for(0, count, count if is_forked() else grain, function, job)
-
-
-def in_parallel(task: Callable[[int], None], count: int) -> None:
-    """Call ``task(0)`` … ``task(count − 1)`` on torch's threads. It should release the GIL."""
-    errors: list[BaseException] = []
-    done: list[int] = []
-
-    @ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
-    def run(first: int, last: int, _: Any) -> None:
-        try:
-            for i in range(first, last):
-                task(i)
-                done.append(i)
-        except BaseException as error:  # it cannot cross the C frames
-            errors.append(error)
-
-    parallel_for(count, 1, run, None)
-    if len(done) < count:
-        raise errors[0] if errors else KeyboardInterrupt
 
 
 def broadcast(a: torch.Size, b: torch.Size) -> torch.Size | None:
