@@ -9,23 +9,23 @@ from pyrocount.exceptions import ConvergenceWarning
 from pyrocount.losses import *  # noqa: F403
 
 if TYPE_CHECKING:
-    from pyrocount.glm import GLM, load
+    from pyrocount.glm import GLM
     from pyrocount.inference import sample_posterior, to_arviz
     from pyrocount.models import ElasticNetPrior, HorseshoePrior
     from pyrocount.penalized import elastic_net, elastic_net_cv
-    from pyrocount.results import compare
+    from pyrocount.results import compare, load
 
 __version__ = "0.1.0"
 
 # These bring in pandas, ArviZ and nutpie, so each loads on first use.
 _LAZY = {
     "GLM": "glm",
-    "load": "glm",
     "ElasticNetPrior": "models",
     "HorseshoePrior": "models",
     "sample_posterior": "inference",
     "to_arviz": "inference",
     "compare": "results",
+    "load": "results",
     "elastic_net": "penalized",
     "elastic_net_cv": "penalized",
 }

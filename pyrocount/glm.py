@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import os
 import warnings
 from collections.abc import Mapping
 from typing import Any, Self
@@ -13,15 +12,16 @@ import numpy as np
 from torch import Tensor
 
 from pyrocount.design import Frame, is_frame
+from pyrocount.design.checks import check_whole
 from pyrocount.inference import trust
-from pyrocount.inference.draws import check_whole
 from pyrocount.models import fitting, sharded
+from pyrocount.models.learn import learn_spec
 from pyrocount.models.priors import NOT_COMPARED, choose_prior
 from pyrocount.models.shards import Shards
-from pyrocount.models.spec import Names, learn_spec
+from pyrocount.models.spec import Names
 from pyrocount.models.statistics import summarise
 from pyrocount.models.template import glm_model
-from pyrocount.results import Fit, load_fit
+from pyrocount.results import Fit
 
 
 class GLM:
@@ -238,24 +238,15 @@ class GLM:
         return Fit(self.spec, self.rows, idata, self._data, problems, is_shard=shards is not None)
 
     def __repr__(self) -> str:
-        spec, mean = self.spec, self.spec.predictors["mean"]
-        facts: dict[str, Any] = {"family": f"{spec.family.name}, log link"}
-        facts["rows"] = f"{len(self.rows):,}"
+        spec, rows = self.spec, f"{len(self.rows):,}"
         if self._shards is not None:
-            facts["rows"] += f" on rank {self._shards.rank} of {self._shards.size}"
-        facts |= {role: column or "an array" for role, column in spec.inputs.items()}
-        facts |= {name: f"fixed at {value:g}" for name, value in spec.fixed.items()}
-        facts |= {name: d.formula for name, d in spec.predictors.items() if d is not mean}
+            rows += f" on rank {self._shards.rank} of {self._shards.size}"
+        formula, facts = spec.describe(rows)
         return "\n".join(
             [
-                f"GLM: {mean.formula or f'y ~ {mean.n_columns:,} columns'}",
+                f"GLM: {formula}",
                 *(f"  {name}: {value}" for name, value in facts.items()),
                 "Priors:",
                 *(f"  {line}" for line in self.prior.describe(spec.coords, spec.dims)),
             ]
         )
-
-
-def load(path: str | os.PathLike) -> Fit:
-    """Open a fit that ``fit.save`` wrote."""
-    return load_fit(path)

@@ -1,7 +1,8 @@
-"""Errors that name the column, the first bad rows and their values."""
+"""Errors that name the argument or column, the first bad rows and their values."""
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any
@@ -52,3 +53,8 @@ def require(
 def require_finite(values: np.ndarray, what: str, data: Any = None) -> None:
     advice = "No row is dropped silently: fill in or remove these rows."
     require(np.isfinite(values), what, "is missing or infinite", values, advice, data)
+
+
+def check_whole(name: str, value: Any, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")

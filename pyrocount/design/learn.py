@@ -12,9 +12,10 @@ from pyrocount.design.arrays import read_matrix, read_numbers
 from pyrocount.design.evaluate import Evaluator
 from pyrocount.design.formula import parse_formula
 from pyrocount.design.frames import Frame, is_frame
+from pyrocount.design.gather import Gather, alone
 from pyrocount.design.levels import Factor, check_implicit_factor, choose_base, learn_levels
 from pyrocount.design.spec import Design, DesignSpec, every_column, transform_nodes
-from pyrocount.design.transforms import Gather, State, learn_state
+from pyrocount.design.transforms import State, learn_state
 
 
 def build_design(
@@ -23,7 +24,7 @@ def build_design(
     *,
     reference: Mapping[str, Any] | None = None,
     one_sided: bool = False,
-    gather: Gather | None = None,
+    gather: Gather = alone,
 ) -> Design:
     """Check the training data, learn its levels and transforms, and build its design.
 
@@ -32,8 +33,7 @@ def build_design(
         data: a pandas or polars frame; without a formula, also a NumPy, torch or sparse array.
         reference: base levels by column. See `check_reference` for keys that are not factors.
         one_sided: whether the formula is ``"~ terms"``.
-        gather: if `data` is one shard of the rows, a function that returns its argument from
-            every shard, in the same order on all. They then all learn the same spec.
+        gather: if `data` is one shard of the rows. All shards then learn the same spec.
 
     Example:
         >>> data = {"area": ["A", "B", "B"], "age": [30, 40, 50]}
@@ -43,7 +43,6 @@ def build_design(
         >>> design.spec.build({"area": ["B"], "age": [60]}).matrix.toarray()
         array([[ 1., 60.]])
     """
-    gather = gather or (lambda value: [value])
     if formula is None and not is_frame(data):
         matrix = read_matrix(data)
         _agree(gather, matrix.shape[1], "the number of columns of X")

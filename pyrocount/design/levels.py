@@ -19,7 +19,7 @@ from pyrocount.design.frames import (
     sort_key,
     used_levels,
 )
-from pyrocount.design.transforms import Gather
+from pyrocount.design.gather import Gather
 
 MAX_LEVELS = 1_000_000
 

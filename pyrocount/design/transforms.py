@@ -1,18 +1,17 @@
 """Transforms that learn a state from the training data: scale, poly, bs and cr.
 
-A state is plain JSON. ``gather`` returns its argument from every shard of the rows.
+A state is plain JSON.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from pyrocount.design.formula import Node
+from pyrocount.design.gather import Gather
 
-Gather = Callable[[Any], list[Any]]
 State = dict[str, Any]
 
 MAX_DEGREE = 30

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from pyrocount.design.checks import check_whole
+
 
 @dataclass
 class Draws:
@@ -24,11 +26,6 @@ class Draws:
     stats: dict[str, np.ndarray]
     info: dict[str, Any] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
-
-
-def check_whole(name: str, value: Any, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 def check_settings(

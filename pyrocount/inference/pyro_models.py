@@ -20,8 +20,9 @@ from pyro.poutine.subsample_messenger import SubsampleMessenger
 from pyro.poutine.util import site_is_factor, site_is_subsample
 from torch import Tensor
 
+from pyrocount.design.checks import check_whole
 from pyrocount.inference import trust
-from pyrocount.inference.draws import check_settings, check_whole
+from pyrocount.inference.draws import check_settings
 from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets
 from pyrocount.inference.nuts import nuts, plan
 from pyrocount.inference.pyro_density import PyroDensity, check_model, sites

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 import xarray as xr
 
+from pyrocount.design.checks import check_whole
 from pyrocount.inference import trust
-from pyrocount.inference.draws import Draws, check_settings, check_whole
+from pyrocount.inference.draws import Draws, check_settings
 from pyrocount.inference.gaussian import Gaussian
 from pyrocount.inference.importance import importance_sample
 from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets

@@ -17,10 +17,10 @@ from pyrocount.inference.density import Density
 from pyrocount.inference.gaussian import Gaussian, Precision
 from pyrocount.inference.mode import DIFFERENCE, find_mode
 from pyrocount.models import posterior_loop
+from pyrocount.models.columns import LARGE_TERM
 from pyrocount.models.likelihood import Likelihood
 from pyrocount.models.posterior import Posterior
 from pyrocount.models.spec import ModelSpec, Names
-from pyrocount.models.statistics import LARGE_TERM
 
 _SCORING_STEPS = 25
 _COLUMNS_AT_ONCE = 128

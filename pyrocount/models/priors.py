@@ -13,12 +13,13 @@ import pyro.distributions as dist
 from torch.distributions import Distribution
 
 from pyrocount.families import POWER_BOUNDS
+from pyrocount.models.columns import Columns
 from pyrocount.models.inverse_gamma import InverseGamma
 from pyrocount.models.parameters import LINKS, Effects, Parameter, Prior
 from pyrocount.models.shrinkage import ElasticNet, ElasticNetPrior, HorseshoePrior
 from pyrocount.models.sites import Site, bounds, describe, in_float64, real
 from pyrocount.models.spec import ModelSpec, Names
-from pyrocount.models.statistics import Columns, Statistics
+from pyrocount.models.statistics import Statistics
 
 COEF_SD = 2.5
 INTERCEPT_SD = {"mean": 5.0, "dispersion": 3.0, "concentration": 3.0, "gate": 2.5}

@@ -14,13 +14,14 @@ from pyrocount.design import is_frame
 from pyrocount.inference.density import Density
 from pyrocount.inference.inference_data import InferenceData, from_datasets
 from pyrocount.models import fitting
+from pyrocount.models.learn import learn_spec
 from pyrocount.models.likelihood import Likelihood, add_up
 from pyrocount.models.parameters import Prior
 from pyrocount.models.posterior import Posterior
 from pyrocount.models.priors import choose_prior
 from pyrocount.models.rows import Rows
 from pyrocount.models.shards import Shards, compare
-from pyrocount.models.spec import ModelSpec, learn_spec
+from pyrocount.models.spec import ModelSpec
 from pyrocount.models.statistics import Statistics, summarise
 
 _OWN_SETTINGS = ("device", "progress")

@@ -14,16 +14,13 @@ from pyrocount.design import (
     Design,
     DesignSpec,
     Frame,
-    build_design,
-    check_reference,
     check_same_order,
     is_frame,
-    predictors_of,
     read_numbers,
     require,
 )
-from pyrocount.design.transforms import Gather
-from pyrocount.families import FAMILIES, Family, get_family
+from pyrocount.design.gather import Gather, alone
+from pyrocount.families import Family, get_family
 from pyrocount.models.rows import Rows
 
 ROLES = ("offset", "exposure", "weights")
@@ -132,6 +129,15 @@ class ModelSpec:
             coords |= {names.level(group): list(levels) for group, levels in spec.groups.items()}
         return coords
 
+    def describe(self, rows: str) -> tuple[str, dict[str, str]]:
+        """For printing: the formula, and facts by name, among them this text about the rows."""
+        mean = self.predictors["mean"]
+        facts = {"family": f"{self.family.name}, log link", "rows": rows}
+        facts |= {role: column or "an array" for role, column in self.inputs.items()}
+        facts |= {name: f"fixed at {value:g}" for name, value in self.fixed.items()}
+        facts |= {name: str(d.formula) for name, d in self.predictors.items() if d is not mean}
+        return mean.formula or f"y ~ {mean.n_columns:,} columns", facts
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "family": self.family.name,
@@ -145,7 +151,7 @@ class ModelSpec:
         return cls(
             get_family(saved["family"]),
             {name: DesignSpec.from_dict(spec) for name, spec in saved["predictors"].items()},
-            {name: _fixed(name, float(value)) for name, value in saved["fixed"].items()},
+            {name: check_fixed(name, float(value)) for name, value in saved["fixed"].items()},
             dict(saved["inputs"]),
         )
 
@@ -186,12 +192,12 @@ class ModelSpec:
                     )
             elif given[role] is not None and role not in self.inputs and role != "weights":
                 self._refuse_second_scale(role)
-        rows = self._check(designs, data, given, y)
+        rows = self.read_rows(designs, data, given, y)
         if ("exposure" in self.inputs) != ("weights" in self.inputs):
             advice = "For totals pass weights=1 with it; for amounts per unit, leave exposure= out."
             if "exposure" in self.inputs:
                 advice = "The model was fitted with exposure: leave weights= out."
-            _refuse_double_use(rows, given, alone, advice)
+            refuse_double_use(rows, given, alone, advice)
         return rows
 
     def _refuse_second_scale(self, role: str) -> None:
@@ -204,7 +210,10 @@ class ModelSpec:
         for other in {"offset", "exposure"} & set(self.inputs):
             raise ValueError(f"The model was fitted with {other}, not {role}. Pass only {other}=.")
 
-    def _check(self, designs: dict[str, Design], data: Any, given: dict[str, Any], y: Any) -> Rows:
+    def read_rows(
+        self, designs: dict[str, Design], data: Any, given: dict[str, Any], y: Any
+    ) -> Rows:
+        """The designs, with the outcome and the ``given`` inputs read and checked."""
         mean, frame = designs["mean"], Frame(data) if is_frame(data) else None
 
         def read(source: Any, role: str, kind: Any) -> np.ndarray | None:
@@ -235,69 +244,7 @@ class ModelSpec:
         return Rows(designs, exposure, weights, outcome, None if frame is None else frame.index)
 
 
-def alone(value: Any) -> list[Any]:
-    """The ``gather`` of a process that holds all the rows."""
-    return [value]
-
-
-def learn_spec(
-    formula: str | None,
-    data: Any,
-    y: Any,
-    family_name: str,
-    parameters: Mapping[str, Any],
-    given: dict[str, Any],
-    reference: Mapping[str, Any] | None,
-    gather: Gather = alone,
-) -> tuple[ModelSpec, Rows]:
-    """Check a model's arguments and its training data.
-
-    Args:
-        formula: Or None for every column of ``data``, with the outcome in ``y``.
-        parameters: For dispersion, concentration, gate and power: None, a number or a formula.
-        given: Offset, exposure and weights: None, a column name or an array.
-        gather: See :func:`.build_design`.
-    """
-    family = get_family(family_name)
-    formulas, fixed = {}, {}
-    for name, value in parameters.items():
-        if value is None:
-            continue
-        if name not in family.parameters:
-            owners = [other.name for other in FAMILIES.values() if name in other.parameters]
-            raise ValueError(
-                f"The {family.name} family has no {name}, but {name}={value!r} was given. "
-                f"Leave it out, or use a family that has one: {', '.join(owners)}."
-            )
-        if isinstance(value, str) and name != "power":
-            formulas[name] = value
-        else:
-            fixed[name] = _fixed(name, value)
-
-    source = predictors_of(data, y, *given.values()) if formula is None else data
-    designs = {"mean": build_design(formula, source, reference=reference, gather=gather)}
-    for name, text in formulas.items():
-        if not is_frame(data):
-            raise ValueError(f"{name}={text!r} needs named columns. Pass a frame in place of X.")
-        designs[name] = build_design(text, data, reference=reference, one_sided=True, gather=gather)
-    predictors = {name: design.spec for name, design in designs.items()}
-    check_reference(reference, predictors.values())
-    inputs = {r: s if isinstance(s, str) else None for r, s in given.items() if s is not None}
-    spec = ModelSpec(family, predictors, fixed, inputs)
-    for name, design in predictors.items():
-        if spec.outcome in design.columns:
-            raise ValueError(
-                f"The outcome {spec.outcome!r} is also a predictor of the {name}. Remove it there."
-            )
-    rows = spec._check(designs, data, given, y if formula is None else spec.outcome)
-    advice = "For totals pass only exposure=; for amounts per unit, only weights=."
-    _refuse_double_use(rows, given, gather, advice)
-    if not rows.informative().any():
-        raise ValueError("Every row has exposure or weight 0, so there is nothing to fit.")
-    return spec, rows
-
-
-def _refuse_double_use(rows: Rows, given: dict[str, Any], gather: Gather, advice: str) -> None:
+def refuse_double_use(rows: Rows, given: dict[str, Any], gather: Gather, advice: str) -> None:
     if rows.exposure is None or rows.weights is None:
         return
     named = isinstance(given["exposure"], str) and isinstance(given["weights"], str)
@@ -310,7 +257,7 @@ def _refuse_double_use(rows: Rows, given: dict[str, Any], gather: Gather, advice
         )
 
 
-def _fixed(name: str, value: Any) -> float:
+def check_fixed(name: str, value: Any) -> float:
     if hasattr(value, "item") and np.ndim(value) == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):

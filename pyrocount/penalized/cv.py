@@ -14,7 +14,8 @@ from tqdm.auto import tqdm
 
 from pyrocount.design import Frame, is_frame
 from pyrocount.design.arrays import check_alignment
-from pyrocount.penalized.inputs import Sample, check_count, read_request
+from pyrocount.design.checks import check_whole
+from pyrocount.penalized.inputs import Sample, read_request
 from pyrocount.penalized.loss import total_loss
 from pyrocount.penalized.path import ElasticNetPath, elastic_net, warn_unless
 from pyrocount.penalized.problem import Settings
@@ -150,8 +151,8 @@ def _assign(folds: Any, seed: int, weights: np.ndarray) -> np.ndarray:
     """Each row's fold, from 0. Every fold has weight."""
     n_rows, n_counted = len(weights), np.count_nonzero(weights)
     if np.ndim(folds) == 0:
-        check_count("folds", folds, 2)
-        check_count("seed", seed, 0)
+        check_whole("folds", folds, 2)
+        check_whole("seed", seed, 0)
         if folds > n_counted:
             raise ValueError(f"folds={folds} is more than the {n_counted} rows. Use fewer.")
         order = np.random.default_rng(seed).permutation(n_rows)

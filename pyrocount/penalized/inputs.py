@@ -17,6 +17,7 @@ from pyrocount.design import (
     predictors_of,
     read_numbers,
 )
+from pyrocount.design.checks import check_whole
 from pyrocount.penalized.loss import Loss, choose_loss
 from pyrocount.penalized.problem import Problem, Settings
 
@@ -85,7 +86,7 @@ def read_request(
     """Check the arguments of `elastic_net`."""
     loss = choose_loss(family, power, concentration)
     _check_range("l1_ratio", l1_ratio, 0, 1, closed=True)
-    check_count("max_iter", max_iter, 1)
+    check_whole("max_iter", max_iter, 1)
     spec, sample = _read_sample(X, y, offset, weights, loss, reference)
     if tol is None:
         A = sample.matrix.arrays
@@ -154,7 +155,7 @@ def _read_grid(lambdas: Any, n_lambdas: int, ratio: float | None, shape: tuple[i
         values = np.sort(read_lambdas(lambdas, "lambdas").ravel())[::-1].copy()
         check_size(len(values), shape[1], "Use fewer lambdas.")
         return Grid(values, relative=False)
-    check_count("n_lambdas", n_lambdas, 1)
+    check_whole("n_lambdas", n_lambdas, 1)
     check_size(n_lambdas, shape[1], "Lower n_lambdas.")
     ratio = (1e-2 if shape[0] < shape[1] else 1e-4) if ratio is None else ratio
     _check_range("lambda_min_ratio", ratio, 0, 1)
@@ -178,11 +179,6 @@ def check_size(rows: int, columns: int, advice: str) -> None:
             f"The result would hold {rows:,} × {columns:,} numbers ({rows * columns / 2**27:,.0f} "
             f"GiB); the limit is {MAX_RESULT_VALUES // 2**27} GiB. {advice}"
         )
-
-
-def check_count(name: str, value: Any, lowest: int) -> None:
-    if not isinstance(value, numbers.Integral) or int(value) < lowest:
-        raise ValueError(f"{name} must be a whole number, {lowest} or more, got {value!r}.")
 
 
 def _check_range(name: str, value: Any, low: float, high: float, closed: bool = False) -> None:

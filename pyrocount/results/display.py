@@ -23,15 +23,12 @@ class Display:
         self, spec: ModelSpec, posterior: xr.Dataset, rows: int | None, problems: Sequence[str]
     ) -> None:
         mean, attrs, sizes = spec.predictors["mean"], posterior.attrs, posterior.sizes
-        self.heading = f"Fit: {mean.formula or f'y ~ {mean.n_columns:,} columns'}"
-        self.facts = {"family": f"{spec.family.name}, log link"}
-        self.facts["rows"] = "not kept" if rows is None else f"{rows:,}"
+        counted = "not kept" if rows is None else f"{rows:,}"
         if "shards" in attrs:
             here = "" if rows is None else f"; {rows:,} of them here"
-            self.facts["rows"] = f"{attrs['rows']:,} in {attrs['shards']} shards{here}"
-        self.facts |= {role: column or "an array" for role, column in spec.inputs.items()}
-        self.facts |= {name: f"fixed at {value:g}" for name, value in spec.fixed.items()}
-        self.facts |= {name: str(d.formula) for name, d in spec.predictors.items() if d is not mean}
+            counted = f"{attrs['rows']:,} in {attrs['shards']} shards{here}"
+        formula, self.facts = spec.describe(counted)
+        self.heading = f"Fit: {formula}"
         self.facts |= {f"levels of {g}": f"{len(levels):,}" for g, levels in mean.groups.items()}
         method = _METHODS.get(attrs.get("method", ""), "given")
         self.facts["draws"] = f"{sizes['chain']} × {sizes['draw']:,}, {method}"

@@ -309,7 +309,7 @@ class Fit:
         return Display(self.spec, self._posterior, rows, self.problems)
 
 
-def load_fit(path: str | os.PathLike) -> Fit:
+def load(path: str | os.PathLike) -> Fit:
     """Open a file that ``Fit.save`` wrote, in this release or an earlier one."""
     spec, groups, problems, training = storage.read(path)
     rows, data = (None, None) if training is None else (training.rows, training.frame)

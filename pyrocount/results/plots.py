@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import betaincinv, ndtri
 
 from pyrocount.design import Frame
-from pyrocount.inference.draws import check_whole
+from pyrocount.design.checks import check_whole
 from pyrocount.results import axes, checks
 from pyrocount.results.blocks import quantiles
 from pyrocount.results.sweep import Sweep, means

@@ -12,7 +12,7 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from pyrocount.inference.draws import check_whole
+from pyrocount.design.checks import check_whole
 from pyrocount.models import ModelSpec, Names, Outcome, Rows
 from pyrocount.models.outcome import assemble
 from pyrocount.results.blocks import check_size, map_blocks

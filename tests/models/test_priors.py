@@ -8,7 +8,7 @@ import torch
 from scipy import integrate, stats
 
 from pyrocount import GLM, ElasticNetPrior, HorseshoePrior
-from pyrocount.models import statistics
+from pyrocount.models import columns
 from pyrocount.models.inverse_gamma import InverseGamma
 from pyrocount.models.shrinkage import ElasticNet
 from tests.models.helpers import draws_of, model_of, portfolio
@@ -68,8 +68,8 @@ def test_strongly_correlated_columns_are_not_shrunk():
 @pytest.mark.parametrize("limit", [1500, 150])
 @pytest.mark.parametrize("terms", ["C(store) + C(store):year", "C(store) * year"])
 def test_the_trends_of_a_large_factor_are_not_shrunk(terms, limit, monkeypatch):
-    monkeypatch.setattr(statistics, "_GRAM_LIMIT", limit)
-    monkeypatch.setattr(statistics, "_BATCH_COLUMNS", limit // 5)
+    monkeypatch.setattr(columns, "_GRAM_LIMIT", limit)
+    monkeypatch.setattr(columns, "_BATCH_COLUMNS", limit // 5)
     rng = np.random.default_rng(0)
     year, store = rng.integers(2000, 2020, 3300), np.arange(3300) % 110
     trend = rng.normal(0, 0.1, 110)

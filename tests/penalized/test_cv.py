@@ -77,7 +77,7 @@ def test_a_level_that_lies_in_one_fold():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"folds": 1}, "folds must be a whole number, 2 or more"),
+        ({"folds": 1}, "folds must be a whole number of at least 2"),
         ({"folds": 61}, "more than the 60 rows"),
         ({"folds": FOLDS[1:]}, "one id for each of 60 rows"),
         ({"folds": 0 * FOLDS}, "at least two"),
