@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
-from pyrocount.design import Frame, is_frame
+from pyrocount.design import is_frame, read_once
 from pyrocount.design.checks import check_whole
 from pyrocount.inference import trust
 from pyrocount.models import fitting, sharded
@@ -138,7 +138,7 @@ class GLM:
         reference: Mapping[str, Any] | None,
         priors: Mapping[str, Any] | None,
     ) -> None:
-        data = Frame(data) if is_frame(data) else data  # which reads each column once
+        data = read_once(data)
         arguments = formula, data, y, family, parameters, inputs, reference
         if self._shards is None:
             self.spec, self.rows = learn_spec(*arguments)

@@ -2,7 +2,7 @@
 
 from pyrocount.design.arrays import check_same_order, read_numbers
 from pyrocount.design.checks import require
-from pyrocount.design.frames import Frame, is_frame
+from pyrocount.design.frames import Frame, is_frame, read_once
 from pyrocount.design.learn import build_design, predictors_of
 from pyrocount.design.levels import Factor
 from pyrocount.design.matrix import DesignMatrix
@@ -23,5 +23,6 @@ __all__ = [
     "is_frame",
     "predictors_of",
     "read_numbers",
+    "read_once",
     "require",
 ]

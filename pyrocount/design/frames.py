@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from pyrocount.design.checks import listing, require, require_finite
 
@@ -137,7 +138,8 @@ class Frame:
         if len(self._keys) < len(self.names) and self.names.count(name) > 1:
             raise ValueError(f"The data has several columns named {name!r}. Keep one of them.")
         if name not in self._columns:
-            self._columns[name] = self.native[self._keys[name]]
+            column = self.native[self._keys[name]]
+            self._columns[name] = column if self.index is None else _workable(column)
         return self._columns[name]
 
     def kind(self, name: str) -> str:
@@ -195,6 +197,22 @@ class Frame:
                 columns[name] = column.to_numpy().copy()
         index = pd.RangeIndex(self.n_rows) if self.index is None else self.index
         return pd.DataFrame(columns, index=index, copy=False)  # its own copy takes two passes
+
+
+def _workable(column: pd.Series) -> pd.Series:
+    """pandas holds big-endian numbers and Arrow's string views, but cannot compute with them."""
+    dtype = column.dtype
+    if isinstance(dtype, np.dtype):
+        return column if dtype.isnative else column.astype(dtype.newbyteorder())
+    if isinstance(dtype, pd.ArrowDtype) and dtype.pyarrow_dtype == pa.string_view():
+        text = pa.array(pa.array(column.array).to_pylist(), pa.large_string())
+        return pd.Series(pd.arrays.ArrowExtensionArray(text), column.index, name=column.name)
+    return column
+
+
+def read_once(data: Any) -> Any:
+    """A frame as a `Frame`, whose readers then share their work; an array as it is."""
+    return Frame(data) if is_frame(data) else data
 
 
 def used_levels(coded: Coded) -> list[Level]:

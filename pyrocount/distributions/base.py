@@ -156,11 +156,12 @@ class Family(TorchDistribution):
         return self._tensor(name).log() if name in self._given else self._tensor(f"log_{name}")
 
 
-def spacing(q: Any) -> float | None:
-    """The relative spacing of the numbers that ``q`` is held in, if they are coarser than ours."""
+def precision(q: Any) -> tuple[float | None, float | None]:
+    """The ``eps`` and ``tiny`` of the numbers that ``q`` is held in, if coarser than ours."""
     if type(q) is float or not q.is_floating_point():
-        return None
-    return torch.finfo(q.dtype).eps if q.itemsize < working_dtype(q.device).itemsize else None
+        return None, None
+    info, is_coarser = torch.finfo(q.dtype), q.itemsize < working_dtype(q.device).itemsize
+    return (info.eps, info.tiny) if is_coarser else (None, None)
 
 
 class CountFamily(Family):
@@ -177,4 +178,4 @@ class CountFamily(Family):
         return evaluate_constant(count_cdf, value, *self._parameters())
 
     def _icdf(self, q: Value) -> Tensor:
-        return evaluate_constant(count_icdf, q, spacing(q), *self._parameters())
+        return evaluate_constant(count_icdf, q, *precision(q), *self._parameters())

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.distributions.constraints import dependent_property
 
 from pyrocount.distributions import constraints
-from pyrocount.distributions.base import Family, Value, one_of, spacing
+from pyrocount.distributions.base import Family, Value, one_of, precision
 from pyrocount.numerics.bridge import evaluate, evaluate_constant, result_type
 from pyrocount.numerics.sampling import tweedie_draw
 from pyrocount.numerics.tweedie import member_log_prob, tweedie_variance
@@ -129,7 +129,7 @@ class Tweedie(Family):
 
     def _icdf(self, q: Value) -> Tensor:
         smallest = torch.finfo(result_type([q, *self._given.values()])[0]).tiny
-        return self._evaluate_tails(tweedie_icdf, q, spacing(q), smallest, *self._parameters())
+        return self._evaluate_tails(tweedie_icdf, q, *precision(q), smallest, *self._parameters())
 
     @property
     def _evaluate_tails(self) -> Callable[..., Tensor]:

@@ -15,7 +15,7 @@ Curvature = Callable[[np.ndarray], tuple[float, np.ndarray, Precision]]
 DIFFERENCE = 1e-4
 """The step of a central difference, in coordinates whose scale is about 1."""
 
-_LONGEST_STEP = 4.0
+_REACH = 4.0  # the longest step in any coordinate, and its growth while such steps succeed
 
 
 def find_mode(
@@ -31,7 +31,7 @@ def find_mode(
     It stops when the mode is within about ``tolerance`` standard deviations. Whatever uses the
     result checks it, by NUTS or by importance sampling, so stopping short is not an error.
     """
-    x = start
+    x, reach = start, _REACH
     for _ in range(iterations):
         value, gradient, precision = curvature(x)
         if not np.isfinite(value):
@@ -46,7 +46,7 @@ def find_mode(
         if distance < tolerance:
             return gaussian._replace(mean=newton)
         step = newton - x
-        longest = _LONGEST_STEP / abs(step).max()
+        longest = reach / abs(step).max()
         length = min(1.0, longest)
         while (gain := density(x + length * step)[0] - value) < 0.1 * length * distance**2:
             length /= 2
@@ -58,7 +58,7 @@ def find_mode(
                 2 * length <= longest and (more := density(x + 2 * length * step)[0] - value) > gain
             ):
                 length, gain = 2 * length, more
-        x = x + length * step
+        x, reach = x + length * step, reach * _REACH if length == longest else _REACH
     return gaussian
 
 

@@ -19,6 +19,7 @@ from pyro.infer import MCMC, config_enumerate, infer_discrete
 from pyro.poutine.subsample_messenger import SubsampleMessenger
 from pyro.poutine.util import site_is_factor, site_is_subsample
 from torch import Tensor
+from torch.testing import assert_close
 
 from pyrocount.design.checks import check_whole
 from pyrocount.inference import trust
@@ -31,6 +32,7 @@ _log = logging.getLogger(__name__)
 
 _MOST_BYTES = 8 * 2**30
 _BATCH_DRAWS, _BATCH_VALUES = 256, 2**18  # the most that one run of a model handles
+_SPOT_CHECKS = 8
 
 
 @contextlib.contextmanager
@@ -216,22 +218,30 @@ def _in_batches(
 ) -> Iterator[tuple[slice, dict]]:
     """The function's results, each with a leading dimension for a run of the draws.
 
-    ``vmap`` refuses a model that branches on a value or draws at random. It then goes singly.
+    A model that branches on a value or draws at random has to go singly. ``vmap`` refuses most of
+    them, but misses one that catches its error or draws from NumPy. Spot checks find those.
     """
+
+    def singly(i: int) -> dict:
+        return function({name: value[i] for name, value in draws.items()})
+
     count, done = len(next(iter(draws.values()))), 0
     while size > 1 and done < count:
-        at = slice(done, done + size)
+        at = slice(done, min(done + size, count))
         try:
             with warnings.catch_warnings(action="ignore"):  # of operations that it has to loop over
                 results = torch.vmap(function)({name: value[at] for name, value in draws.items()})
+            for row in () if done else range(0, at.stop, -(-at.stop // _SPOT_CHECKS)):
+                for key, value in singly(row).items():
+                    atol = 1e-5 * float(value.nan_to_num(0, 0, 0).double().norm())
+                    assert_close(results[key][row], value, rtol=0, atol=atol, equal_nan=True)
         except Exception:
             _log.debug("The model cannot be vectorised.", exc_info=True)
             break
         yield at, results
-        done += size
+        done = at.stop
     for i in range(done, count):
-        results = function({name: value[i] for name, value in draws.items()})
-        yield slice(i, i + 1), {key: value[None] for key, value in results.items()}
+        yield slice(i, i + 1), {key: value[None] for key, value in singly(i).items()}
 
 
 def _run(model: Callable, values: dict[str, Tensor]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from pyrocount.design import (
     check_same_order,
     is_frame,
     read_numbers,
+    read_once,
     require,
 )
 from pyrocount.design.gather import Gather, alone
@@ -173,7 +174,7 @@ class ModelSpec:
             group_effects: For an unseen group, ``"fitted"`` raises and ``"new"`` appends its level;
                 ``"zero"`` leaves the groups out.
         """
-        data = Frame(data) if is_frame(data) else data  # which reads each column once
+        data = read_once(data)
         designs = {name: spec.build(data, group_effects) for name, spec in self.predictors.items()}
         given = dict(zip(ROLES, (offset, exposure, weights), strict=True))
         present = data.names if is_frame(data) else []

@@ -22,13 +22,13 @@ from pyrocount.numerics.special import is_nonnegative, natural
 from pyrocount.numerics.tails import count_tails
 
 
-def reached(q: Real, spacing: Real | None) -> Real:
+def reached(q: Real, eps: Real | None, tiny: Real | None) -> Real:
     """The least probability that rounds to q, given its precision, so that icdf(cdf(y)) is y."""
-    if spacing is None:
+    if eps is None:
         return q
     # From a power of 2, the step down is that of the binade below.
-    binade = exp(math.log(2) * floor(log(q * (1 - 0.25 * spacing)) * (1 / math.log(2))))
-    return where((q > 0) & (q < 1), q - 0.5 * spacing * binade, q)
+    binade = exp(math.log(2) * floor(log(q * (1 - 0.25 * eps)) * (1 / math.log(2))))
+    return where((q > 0) & (q < 1), q - 0.5 * eps * maximum(binade, tiny), q)
 
 
 def _parameters(
@@ -55,7 +55,8 @@ def count_cdf(
 @formula
 def count_icdf(
     q: Real,
-    spacing: Real | None,
+    eps: Real | None,
+    tiny: Real | None,
     mean: Real,
     is_log: bool,
     r: Real | None,
@@ -80,7 +81,7 @@ def count_icdf(
         return iterate(step, 200, (-1.0, math.inf, guess, stride), q, mu, r, closed)[1]
 
     valid, mu, closed = _parameters(mean, is_log, r, gate, is_logit)
-    q = reached(q, spacing)
+    q = reached(q, eps, tiny)
     valid, zero = valid & (q >= 0) & (q <= 1), (q <= closed) | (mu == 0)
     ends = where(valid, where(zero, 0.0, math.inf), math.nan)
     return cases(valid & ~zero & (q < 1) & (mu < math.inf), search, ends, q, mu, r, closed)

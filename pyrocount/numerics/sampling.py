@@ -24,6 +24,10 @@ Rng: TypeAlias = np.random.Generator | None
 def draw(sampler: Formula, shape: torch.Size, rng: Rng, *parameters: Any) -> Tensor:
     """Draws that follow ``torch.manual_seed``, or come from a NumPy generator ``rng`` alone."""
     dtype, device = result_type(parameters)
+    if rng is not None and not isinstance(rng, np.random.Generator):
+        raise TypeError(f"rng must be a NumPy Generator, as from default_rng(seed), not {rng!r}.")
+    if device.type == "meta":  # torch 2.10 has no gamma there
+        return torch.empty(shape, dtype=dtype, device=device)
     home = device if rng is None else CPU
     rows = torch.arange(math.prod(shape), device=home).view(size=shape)
     args = [x if type(x) in PLAIN_PYTHON else x.detach() for x in parameters]
@@ -52,7 +56,8 @@ def count_draw(
     def count(mean: Real, r: Real) -> Real:
         rate = natural(mean, is_log)
         if r is not None:
-            rate = rate * (random.gamma(finite(r)) / finite(r))
+            factor = random.gamma(finite(r)) / finite(r)
+            rate = where(factor > 0, rate * factor, 0.0)  # the mean may have overflowed
         if gate is not None:
             rate = where(random.uniform() < gate_probability(gate, is_logit), 0.0, rate)
         return random.poisson(rate)
@@ -83,7 +88,7 @@ def tweedie_draw(
         if member == "gamma":
             return maximum(mu * (phi * random.gamma(1 / phi)), smallest)
         if member == "inverse_gaussian":
-            return maximum(mu * _unit_inverse_gaussian(random, phi * mu), smallest)
+            return maximum(_inverse_gaussian(random, mu, phi), smallest)
         rate, alpha = exp((2 - p) * logarithm(mean, is_log)) / (phi * (2 - p)), (2 - p) / (p - 1)
 
         def total(shape: Real) -> Real:
@@ -95,9 +100,9 @@ def tweedie_draw(
     return cases(is_member(member, mean, is_log, phi, p), outcome, math.nan, mean, phi, p)
 
 
-def _unit_inverse_gaussian(random: Source, dispersion: Real) -> Real:
-    """Michael, Schucany and Haas: one of the two roots of a deviance, whose product is 1."""
+def _inverse_gaussian(random: Source, mu: Real, phi: Real) -> Real:
+    """Michael, Schucany and Haas: one of the two roots of a deviance, whose product is μ²."""
     z = random.normal()
-    half = 0.5 * dispersion * z * z
-    root = 1 + half + sqrt(half * (2 + half))
-    return where(random.uniform() * (1 + root) < 1, root, 1 / root)
+    half, inverse = 0.5 * phi * z * z, 1 / mu
+    low = 1 / (inverse + half + sqrt(half) * sqrt(2 * inverse + half))  # finite as μ grows
+    return where(random.uniform() * (mu + low) < low, mu * (mu / low), low)

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import itertools
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import torch
 from threadpoolctl import ThreadpoolController
 
 _WIDE = 200  # columns
+_blas_lock = threading.RLock()
+_blas_limits: list[Any] = []  # one entry for each call under way
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -32,8 +35,16 @@ def is_forked() -> bool:
     return os.getpid() != _IMPORTING_PROCESS
 
 
+@functools.cache
+def prepare_for_forks() -> None:
+    """Call before work that may start torch's threads. In a later fork, torch then uses one."""
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
 def parallel_for(count: int, grain: int, function: Any, job: bytes | None) -> None:
     """Share ``function(first, last, job)`` over the threads, in parts of ``grain`` or more."""
+    prepare_for_forks()
     torch_parallel_for(0, count, count if is_forked() else grain, function, job)
 
 
@@ -72,9 +83,24 @@ def _share(function: Callable, items: Sequence, threads: int, each: int) -> list
     return [results[i] for i in range(len(items))]
 
 
-def blas_for(columns: int) -> AbstractContextManager:
-    """One BLAS thread, unless the matrices are wide: the others would spin long after each call."""
-    return _blas().limit(limits=1 if columns < _WIDE else None)
+@contextlib.contextmanager
+def blas_for(columns: int) -> Iterator[None]:
+    """One BLAS thread, unless the matrices are wide: the others would spin long after each call.
+
+    The limit is the process's, so of calls that overlap, the first sets it and the last lifts it.
+    """
+    if columns >= _WIDE:
+        yield
+        return
+    with _blas_lock:
+        _blas_limits.append(_blas_limits[0] if _blas_limits else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            limit = _blas_limits.pop()
+            if not _blas_limits:
+                limit.restore_original_limits()
 
 
 @functools.cache

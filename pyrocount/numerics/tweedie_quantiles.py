@@ -140,7 +140,8 @@ def tweedie_cdf(y: Real, member: str, mean: Real, is_log: bool, phi: Real, p: Re
 @formula
 def tweedie_icdf(
     q: Real,
-    spacing: Real | None,
+    eps: Real | None,
+    tiny: Real | None,
     smallest: Real,
     member: str,
     mean: Real,
@@ -156,7 +157,7 @@ def tweedie_icdf(
         y = natural(mean, is_log) + sqrt(phi) * normal_quantile(q, 1 - q)
         return where(is_member(member, mean, is_log, phi), y, math.nan)
     if member == "poisson":
-        return phi * count_icdf(q, spacing, *_rate(mean, is_log, phi))
+        return phi * count_icdf(q, eps, tiny, *_rate(mean, is_log, phi))
 
     def search(q: Real, xi: Real, p: Real, atom: Real) -> Real:
         upper, positive = 1 - q < q - atom, 1 - atom
@@ -187,7 +188,7 @@ def tweedie_icdf(
         return iterate(step, 100, start, q)[0]
 
     valid, xi, atom = _standardised(member, mean, is_log, phi, p)
-    valid, positive = valid & (q >= 0) & (q <= 1), reached(q, spacing) > atom
+    valid, positive = valid & (q >= 0) & (q <= 1), reached(q, eps, tiny) > atom
     t = cases(valid & positive & (q < 1), search, math.inf, q, xi, p, atom)
     y = maximum(exp(t + mean) if is_log else exp(t) * mean, smallest)
     return where(valid, where(positive, y, 0.0), math.nan)

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 from tqdm.auto import tqdm
 
-from pyrocount.numerics.threads import blas_for, on_threads
+from pyrocount.numerics.threads import blas_for, on_threads, prepare_for_forks
 
 BLOCK_VALUES = 2**17
 MAX_BYTES = 4 * 2**30
@@ -45,6 +45,7 @@ def map_blocks(
     """Each run of rows and its result, in order. The runs do not depend on the threads."""
     blocks = list(runs(rows, max(1, BLOCK_VALUES // draws)))
     if len(blocks) == 1:
+        prepare_for_forks()
         yield blocks[0], function(blocks[0])
         return
     results = on_threads(function, blocks, _BLOCKS_A_THREAD, _MOST_THREADS)

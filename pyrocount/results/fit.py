@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pyrocount.design import Frame, is_frame
+from pyrocount.design import is_frame, read_once
 from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets, to_datasets
 from pyrocount.models import ModelSpec, Rows
 from pyrocount.results import checks, effects, loo, plots, predictions, storage, tables
@@ -300,7 +300,7 @@ class Fit:
                 if self.spec.outcome is None:
                     raise ValueError("The model was made from arrays: pass the outcomes as y=.")
                 given["y"] = self.spec.outcome
-            data = Frame(data) if is_frame(data) else data  # each column is read once
+            data = read_once(data)
             rows = self.spec.rows(data, group_effects=group_effects, **given)
         return Sweep.of(self.spec, rows, self._samples.thinned(num_draws), seed)
 

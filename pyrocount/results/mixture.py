@@ -67,7 +67,7 @@ class Nodes:
                 terms = zip(slopes[run].T, arrays.items(), strict=True)
                 key = functools.reduce(np.add, (b[:, None] * _straightened(*x) for b, x in terms))
             chosen, rows = _ranked(key, ranks), np.arange(len(key))[:, None]
-            arrays = {k: x[rows, chosen] if x.ndim == 2 else x[chosen] for k, x in arrays.items()}
+            arrays = {k: np.broadcast_to(x, key.shape)[rows, chosen] for k, x in arrays.items()}
             return cls(block.family, sizes, arrays, numbers)
 
         parts = [part for _, part in sweep.stream(gather)]
@@ -152,10 +152,9 @@ class Nodes:
                 done |= (margin >= 0) | (high - low <= 1)
                 result[active], new = high, np.clip(np.ceil(new), low + 1, high - 1)
             else:
-                done |= ~stray & (
-                    abs(miss) < np.maximum(_allowed(level), error[active])
-                )  # the last step squares it
-                result[active] = new
+                close = abs(miss) < np.maximum(_allowed(level), error[active])
+                done |= close & ~stray  # the last step squares what is left
+                result[active] = new.clip(1e-300, 1e300)
             if done.all():
                 break
             active, y, low, high, level = (x[~done] for x in (active, new, low, high, level))
@@ -175,13 +174,9 @@ def _strata(draws: int, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _straightened(name: str, values: np.ndarray) -> np.ndarray:
     """A parameter on a scale on which a cdf is nearly linear in it."""
-    return (
-        1 / values
-        if name == "concentration"
-        else np.log(values)
-        if name == "dispersion"
-        else values
-    )
+    if name == "concentration":
+        return 1 / values
+    return np.log(values) if name == "dispersion" else values
 
 
 def _error(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -7,8 +7,9 @@ import json
 import os
 import secrets
 import shutil
+import zlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import h5py
 import numpy as np
@@ -27,6 +28,8 @@ FORMAT = "pyrocount fit"
 FORMAT_VERSION = 1
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_SEAL, _SEAL_SIZE = b"pyrocount crc32 ", 24  # with eight hex digits; HDF5 ignores what follows it
+_CHUNK_BYTES = 2**20
 
 
 class Contents(NamedTuple):
@@ -53,6 +56,8 @@ def write(path: str | os.PathLike, contents: Contents) -> None:
         file.attrs.update(attrs)
         for name, group in stored.items():
             netcdf.write_group(file, name, group)
+    buffer.seek(0, os.SEEK_END)
+    buffer.write(_SEAL + b"%08x" % zlib.crc32(buffer.getbuffer()))
     _replace(Path(path).expanduser().resolve(), buffer.getbuffer())
 
 
@@ -63,6 +68,7 @@ def read(path: str | os.PathLike) -> Contents:
         if file.read(len(_HDF5_SIGNATURE)) != _HDF5_SIGNATURE:
             raise ValueError(foreign)
         try:
+            _check_seal(file)
             with h5py.File(file) as root:
                 attrs = netcdf.read_attrs(root)
                 is_fit = str(attrs.get("format")) == FORMAT
@@ -80,6 +86,18 @@ def read(path: str | os.PathLike) -> Contents:
         f"({attrs.get('pyrocount_version')}); this one reads up to {FORMAT_VERSION}. "
         "Upgrade pyrocount."
     )
+
+
+def _check_seal(file: BinaryIO) -> None:
+    """HDF5's own checksums leave out its indices, where damage gives other numbers, or a hang."""
+    size = file.seek(max(file.seek(0, os.SEEK_END) - _SEAL_SIZE, 0))
+    if (seal := file.read()).startswith(_SEAL):
+        checksum = 0
+        file.seek(0)
+        for start in range(0, size, _CHUNK_BYTES):
+            checksum = zlib.crc32(file.read(min(size - start, _CHUNK_BYTES)), checksum)
+        if seal != _SEAL + b"%08x" % checksum:
+            raise ValueError("its checksum is wrong")
 
 
 def _replace(path: Path, content: memoryview) -> None:

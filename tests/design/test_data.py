@@ -6,6 +6,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 import torch
@@ -272,3 +273,11 @@ def test_the_cell_that_made_numbers_text_is_shown():
     value = [*map(str, range(40)), "see note", "1"]
     with pytest.raises(ValueError, match=r"looks like numbers.*apart from 'see note'"):
         build_design("y ~ value", {"value": value})
+
+
+def test_big_endian_numbers_and_string_views():
+    clean = pd.DataFrame({"n": [1, 2, 1, 3], "text": list("abba")})
+    views = pd.arrays.ArrowExtensionArray(pa.array(list("abba"), pa.string_view()))
+    held = {"n": clean.n.to_numpy().astype(">i4"), "text": views}
+    ours, expected = (build_design("y ~ C(n) + text", x).matrix.toarray() for x in (held, clean))
+    np.testing.assert_array_equal(ours, expected)

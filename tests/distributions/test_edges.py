@@ -188,3 +188,26 @@ def test_float32_quantiles_at_and_near_zero():
     dist = Tweedie(torch.rand(500) + 0.1, 2.0, 1.2)
     assert not dist.icdf(dist.cdf(0.0)).any()
     assert Tweedie(1.0, 100.0, 2).icdf(0.1) > 0
+
+
+def test_icdf_inverts_a_subnormal_cdf(path):
+    for dist in (
+        NB2(torch.linspace(88, 103, 50), math.inf),
+        Tweedie(torch.linspace(2000, 2600, 50), 1, 1.5),
+    ):
+        assert not dist.icdf(dist.cdf(0.0)).any()
+
+
+def test_draws_where_the_mean_is_beyond_float64():
+    """The inverse Gaussian tends to Lévy's distribution. The false alarm rate is 1e-4."""
+    log_mean = torch.full((2000,), 720.0, dtype=torch.float64)
+    assert not NB2(log_mean=log_mean, concentration=1e-3).sample().isnan().any()
+    for y in Tweedie(
+        log_mean=torch.stack([log_mean / 2, log_mean]), dispersion=1, power=3
+    ).sample():
+        assert stats.kstest(y, "levy").pvalue > 5e-5
+
+
+def test_rng_must_be_a_generator():
+    with pytest.raises(TypeError, match="rng must be a NumPy Generator"):
+        NB2(1.0, 1.0).sample(rng=3)

@@ -68,7 +68,7 @@ def test_svi_finds_a_gaussian_and_stops():
     [
         (1.0, 400, 100, False),
         (1.1, 400, 100, False),
-        (3.0, 400, 400, False),
+        (3.0, 400, 1000, True),
         (1.0, 9000, 100, False),
         (1.1, 9000, 1000, True),
         (3.0, 9000, 4000, True),
@@ -82,3 +82,21 @@ def test_the_closer_the_approximation_the_shorter_its_check(scale, budget, spent
     )
     result = importance_sample(counted, gaussian, chains=1, draws=1000, evaluations=budget, seed=0)
     assert (len(calls), result.info["corrected"]) == (spent, corrected)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_skew_is_corrected_even_where_evaluations_are_dear(seed):
+    """The log of a Gamma(1) has mean −γ and sd π/√6. The limits are 4 standard errors."""
+    density = Density.from_python(lambda x: (x[0] - np.exp(x[0]), 1 - np.exp(x)), 1)
+    laplace = Gaussian.standard(np.zeros(1))
+    result = importance_sample(density, laplace, chains=4, draws=1000, evaluations=1, seed=seed)
+    assert result.x.mean() == pytest.approx(-np.euler_gamma, abs=0.25)
+    assert result.x.std() == pytest.approx(np.pi / 6**0.5, rel=0.25)
+
+
+def test_newton_reaches_a_far_mode_in_few_steps():
+    density, calls = normal(1000 * MEAN), []
+    curvature = by_differences(density)
+    gaussian = find_mode(density, lambda x: calls.append(x) or curvature(x), 0 * MEAN)
+    np.testing.assert_allclose(gaussian.mean, 1000 * MEAN, atol=1e-3)
+    assert len(calls) <= 3 + np.log(1000 * abs(MEAN).max()) / np.log(4)

@@ -146,3 +146,21 @@ def test_bounds_that_move_with_another_site_are_refused():
 
     with pytest.raises(ValueError, match="support of 'lower' depends on another latent site"):
         sample_posterior(nested, **QUICK)
+
+
+def test_models_that_vmap_would_get_wrong_go_draw_by_draw():
+    rng = np.random.default_rng(0)
+
+    def drawing():
+        pyro.deterministic("x", pyro.sample("z", dist.Normal(0.0, 1.0)) * 0 + rng.normal() * 1e-9)
+
+    def catching():
+        z = pyro.sample("z", dist.Normal(0.0, 1.0))
+        try:
+            pyro.deterministic("x", z if z > 0 else -z)
+        except RuntimeError:
+            pyro.deterministic("x", z * 0)
+
+    assert len(np.unique(sample_posterior(drawing, **QUICK).posterior["x"])) == QUICK["draws"]
+    posterior = sample_posterior(catching, **QUICK).posterior
+    np.testing.assert_array_equal(posterior["x"], abs(posterior["z"]))

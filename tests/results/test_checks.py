@@ -69,14 +69,30 @@ def test_residuals_lie_on_the_exact_cdf(family):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_right_family_passes(family):
-    """The normality tests have a false alarm rate of 1e-3 each; check() one of 3% at most."""
+    """The normality tests have a false alarm rate of 1e-3 each; check() one of 3% at most.
+
+    The gamma's maximum has an exact p-value of 0.013: it takes many replicates to tell from 0.01.
+    """
     data, fit = fitted(family)
-    residuals, table = fit.residuals(), fit.check()
+    model = GLM("y ~ x + area", data, family, exposure="e")
+    residuals = fit.residuals()
+    table = quick(model, "laplace", draws=20_000).check(num_draws=40_000)
     assert stats.kstest(residuals, "norm").pvalue > 1e-3
     assert stats.normaltest(residuals).pvalue > 1e-3
     assert not table.misfit.any()
     assert table.observed[["zeros", "maximum"]].tolist() == [(data.y == 0).sum(), data.y.max()]
     assert table.predicted["dispersion"] == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("family", ["poisson", "nb2", "inverse_gaussian"])
+def test_the_p_value_of_the_maximum(family):
+    """Within four binomial standard errors, for a false alarm rate of 1e-4."""
+    data, fit = fitted(family)
+    cdf, top = Oracle(fit, data)._base().cdf, data.y.max()
+    below = cdf(top - (family in COUNTS)).prod(1).mean()
+    tail = min(cdf(top).prod(1).mean(), 1 - below)
+    error = np.sqrt(tail * (1 - tail) / 400)
+    assert fit.check().p_value["maximum"] / 2 == pytest.approx(min(tail, 0.5), abs=4 * error)
 
 
 @pytest.mark.parametrize(

@@ -333,3 +333,19 @@ def test_an_offset_is_never_assumed():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(fitted("poisson")[1])
+
+
+@pytest.mark.parametrize("role", ["exposure", "weights"])
+def test_a_fixed_dispersion_with_exposure_or_weights(role):
+    data = simulate("gamma", 80, seed=3)
+    fit = quick(GLM("y ~ x", data, "gamma", dispersion=0.5, **{role: "e"}), "laplace")
+    shape, mean = data.e.to_numpy() / 0.5, flat(fit.draws())
+    cdf = stats.gamma(shape, scale=mean / shape).cdf
+    assert_allclose(cdf(fit.predict().upper).mean(0), 0.95, atol=0.004)
+    assert_allclose(cdf(data.y).mean(0), stats.norm.cdf(fit.residuals()), atol=0.008)
+
+
+def test_a_gamma_interval_that_starts_below_the_smallest_number():
+    new = pd.DataFrame({"x": 1.0, "area": "A", "e": np.geomspace(1e-4, 0.1, 200)})
+    table = fitted("gamma", 25)[1].predict(new)
+    assert ((table.lower >= 0) & (table.lower <= table.upper)).all()

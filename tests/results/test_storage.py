@@ -169,7 +169,7 @@ def test_truncated_and_corrupted_files(file):
     for content in (
         whole[:20],
         whole[: len(whole) // 2],
-        whole[:-1],
+        whole[:-25],  # the seal, and one byte of the content
         whole.replace(draw, bytes(8)),
     ):
         file.write_bytes(content)
@@ -217,3 +217,12 @@ def test_polars_factors_come_back(held_as, file):
 def test_a_seed_of_any_size_is_saved(file):
     quick(GLM("y ~ x", simulate("poisson", 30, seed=1)), "laplace", seed=2**100).save(file)
     assert int(load(file).idata.posterior.attrs["seed"]) == 2**100
+
+
+def test_no_flipped_bit_changes_a_fit(file):
+    fitted("poisson", 25)[1].save(file)
+    whole = file.read_bytes()
+    for at in range(8, len(whole) - 24, 97):
+        file.write_bytes(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])
+        with pytest.raises(ValueError, match="damaged"):
+            load(file)
