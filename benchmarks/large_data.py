@@ -95,9 +95,9 @@ def size_job(family, _):
     model_of(family, small).fit("laplace", chains=1, draws=100).predict(small)
     results = []
     for n in SIZES:  # in rising order, so the peak so far is that of this size
-        data, repeats = book(n), 1 if n > 1e6 else 3
-        build, model = timed(lambda: model_of(family, data), repeats)
-        fit, result = timed(lambda: model.fit("laplace"), repeats)
+        data = book(n)
+        build, model = timed(lambda: model_of(family, data), 3)
+        fit, result = timed(lambda: model.fit("laplace"), 3)
         del result
         few = model.fit("laplace", chains=1, draws=100)
         predict = timed(lambda: len(few.predict(data)), 3 if n < 1e5 else 1)[0]
@@ -118,10 +118,10 @@ def glum(family):
     header("Family", "Rows", "glum, s", "Mode and covariance, s", "Speed", "Check, s", "Corrected")
     model_of(family, book(5000)).fit("laplace")
     for n in SIZES:
-        data, repeats = book(n), 1 if n > 1e6 else 3
-        build, model = timed(lambda: model_of(family, data), repeats)
-        search = timed(lambda: mode(model), repeats)[0]
-        whole, fit = timed(lambda: model.fit("laplace"), repeats)
+        data = book(n)
+        build, model = timed(lambda: model_of(family, data), 3)
+        search = timed(lambda: mode(model), 3)[0]
+        whole, fit = timed(lambda: model.fit("laplace"), 3)
         posterior = fit.idata.posterior
         problem = {name: float(posterior[name].median()) for name in model.spec.constants}
         problem |= {"family": family, "y": model.rows.y, "offset": np.log(model.rows.exposure)}
@@ -166,7 +166,7 @@ def ranks_job(family, count, store, rank):
     data, times = book(SIZES[1])[rank::count].copy(), []
     for method in METHODS:
         run(data[:5000], method)
-        times.append(timed(lambda: run(data, method), 3 if method == "laplace" else 1)[0])
+        times.append(timed(lambda: run(data, method), 3)[0])
     if count > 1:
         dist.destroy_process_group()
     return times
@@ -203,6 +203,7 @@ def agreement(family):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    os.environ["TQDM_DISABLE"] = "1"  # for the jobs
     if sys.argv[2:3] == ["job"]:
         name, *arguments = json.loads(sys.argv[3])
         print(json.dumps(globals()[name](*arguments)))
