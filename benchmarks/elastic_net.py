@@ -195,7 +195,8 @@ def compare_accuracy(case, thresh):
     objective = partial(objectives, X, y, offset, case.l1_ratio, lambdas, sd)
     excess = (objective(ours) / objective(default) - 1).max()
     n = min(len(tight), len(lambdas))
-    errors = [f"{abs((f[:n, 1:] - exact[:n]) * sd).max():.0e}" for f in (ours, default, tight)]
+    at = slice(1, n)  # for ridge, glmnet's first solution is that of an infinite λ
+    errors = [f"{abs((f[at, 1:] - exact[at]) * sd).max():.0e}" for f in (ours, default, tight)]
     ratios = [f"{times['R glmnet'][0] / seconds:.1f}×" for times in (peers, slow)]
     cells = errors[0], errors[1], ratios[0], f"{thresh:g}", errors[2], ratios[1]
     row(str(case), *cells, f"{excess:.0e}", f"{extra / size:.1f}×")

@@ -17,7 +17,7 @@ from pyrocount.penalized.problem import Problem
 from pyrocount.penalized.state import State
 
 _MAX_RESCALINGS = 30
-_BATCH_VALUES = 1 << 16
+_BATCH_VALUES = 1 << 14
 _RIDGE_L1_RATIO = 1e-3  # glmnet's stand-in for 0 when it finds the largest λ
 
 
