@@ -54,6 +54,7 @@ def simulate(family, rows, seed=81):
 
 def seconds(call):
     """Warm. A slow call runs only twice."""
+    time.sleep(0.2)  # the last call's BLAS threads spin for that long
     start = time.perf_counter()
     call()
     if time.perf_counter() - start < 0.05:

@@ -33,12 +33,13 @@ def measure(part, only):
 
 
 def duration(seconds):
+    seconds = float(f"{seconds:.3g}")
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
     return f"{seconds * scale:.3g} {unit}"
 
 
 def times(ratio):
-    return f"{ratio:,.0f}×" if ratio >= 10 else f"{ratio:.{1 if ratio >= 2 else 2}f}×"
+    return f"{ratio:,.0f}×" if ratio >= 10 else f"{ratio:.{1 if ratio >= TARGET else 2}f}×"
 
 
 def cells(t):
