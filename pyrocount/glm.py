@@ -15,7 +15,7 @@ from pyrocount.design import is_frame, read_once
 from pyrocount.design.checks import check_whole
 from pyrocount.inference import trust
 from pyrocount.models import fitting, sharded
-from pyrocount.models.learn import learn_spec
+from pyrocount.models.learn import Arguments, learn_spec
 from pyrocount.models.priors import NOT_COMPARED, choose_prior
 from pyrocount.models.shards import Shards
 from pyrocount.models.spec import Names
@@ -84,7 +84,8 @@ class GLM:
                     f'formula must be text such as "y ~ x", not {type(formula).__name__}. '
                     "For arrays use GLM.from_arrays(X, y)."
                 )
-            self._build(formula, data, None, family, parameters, inputs, reference, priors)
+            arguments = Arguments(formula, data, None, family, parameters, inputs, reference)
+            self._build(arguments, priors)
 
     @classmethod
     def from_arrays(
@@ -117,7 +118,7 @@ class GLM:
         with model._building(process_group):
             if y is None or isinstance(y, str) or np.isscalar(y):
                 raise TypeError(f"y must be an array with one outcome per row, not {y!r}.")
-            model._build(None, X, y, family, parameters, inputs, reference, priors)
+            model._build(Arguments(None, X, y, family, parameters, inputs, reference), priors)
         return model
 
     def _building(self, group: Any) -> contextlib.AbstractContextManager:
@@ -127,25 +128,14 @@ class GLM:
     def _together(self, call: str) -> contextlib.AbstractContextManager:
         return contextlib.nullcontext() if self._shards is None else self._shards.together(call)
 
-    def _build(
-        self,
-        formula: str | None,
-        data: Any,
-        y: Any,
-        family: str,
-        parameters: dict[str, Any],
-        inputs: dict[str, Any],
-        reference: Mapping[str, Any] | None,
-        priors: Mapping[str, Any] | None,
-    ) -> None:
-        data = read_once(data)
-        arguments = formula, data, y, family, parameters, inputs, reference
+    def _build(self, arguments: Arguments, priors: Mapping[str, Any] | None) -> None:
+        arguments = arguments._replace(data=(data := read_once(arguments.data)))
         if self._shards is None:
-            self.spec, self.rows = learn_spec(*arguments)
+            self.spec, self.rows = learn_spec(arguments)
             self.statistics = summarise(self.spec, self.rows)
             self.prior = choose_prior(self.spec, self.statistics, priors)
         else:
-            learned = sharded.learn(*arguments, priors, self._shards)
+            learned = sharded.learn(arguments, priors, self._shards)
             self.spec, self.rows, self.statistics, self.prior = learned
         self._data = data.select(self.spec.columns) if is_frame(data) else None
         notes = [note for columns in self.statistics.columns.values() for note in columns.notes]

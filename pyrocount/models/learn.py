@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyrocount.design import build_design, check_reference, is_frame, predictors_of
 from pyrocount.design.gather import Gather, alone
@@ -12,23 +12,27 @@ from pyrocount.models.rows import Rows
 from pyrocount.models.spec import ModelSpec, check_fixed, refuse_double_use
 
 
-def learn_spec(
-    formula: str | None,
-    data: Any,
-    y: Any,
-    family_name: str,
-    parameters: Mapping[str, Any],
-    given: dict[str, Any],
-    reference: Mapping[str, Any] | None,
-    gather: Gather = alone,
-) -> tuple[ModelSpec, Rows]:
-    """Check a model's arguments and its training data.
+class Arguments(NamedTuple):
+    """What the user gave a GLM, unchecked, apart from its priors.
 
-    Args:
+    Attributes:
         formula: Or None for every column of ``data``, with the outcome in ``y``.
         parameters: For dispersion, concentration, gate and power: None, a number or a formula.
-        given: Offset, exposure and weights: None, a column name or an array.
+        inputs: Offset, exposure and weights: None, a column name or an array.
     """
+
+    formula: str | None
+    data: Any
+    y: Any
+    family: str
+    parameters: Mapping[str, Any]
+    inputs: dict[str, Any]
+    reference: Mapping[str, Any] | None
+
+
+def learn_spec(arguments: Arguments, gather: Gather = alone) -> tuple[ModelSpec, Rows]:
+    """Check a model's arguments and its training data."""
+    formula, data, y, family_name, parameters, given, reference = arguments
     family = get_family(family_name)
     formulas, fixed = {}, {}
     for name, value in parameters.items():

@@ -14,7 +14,7 @@ from pyrocount.design import is_frame
 from pyrocount.inference.density import Density
 from pyrocount.inference.inference_data import InferenceData, from_datasets
 from pyrocount.models import fitting
-from pyrocount.models.learn import learn_spec
+from pyrocount.models.learn import Arguments, learn_spec
 from pyrocount.models.likelihood import Likelihood, add_up
 from pyrocount.models.parameters import Prior
 from pyrocount.models.posterior import Posterior
@@ -80,24 +80,17 @@ class ShardedLikelihood(Likelihood):
 
 
 def learn(
-    formula: str | None,
-    data: Any,
-    y: Any,
-    family: str,
-    parameters: dict[str, Any],
-    inputs: dict[str, Any],
-    reference: Mapping[str, Any] | None,
-    priors: Mapping[str, Any] | None,
-    shards: Shards,
+    arguments: Arguments, priors: Mapping[str, Any] | None, shards: Shards
 ) -> tuple[ModelSpec, Rows, Statistics, Prior]:
     """This rank's rows, with the spec, statistics and priors that all the rows give."""
+    formula, data, _, family, parameters, inputs, _ = arguments
     # First what decides the rounds to come, then what they have made of the other arguments.
     steps = {name: x if isinstance(x, str | None) else "a number" for name, x in parameters.items()}
     steps |= {role: x if isinstance(x, str | None) else "an array" for role, x in inputs.items()}
     shards.agree(
         {"formula": formula, "family": family, "data being a frame": is_frame(data)} | steps
     )
-    spec, rows = learn_spec(formula, data, y, family, parameters, inputs, reference, shards.gather)
+    spec, rows = learn_spec(arguments, shards.gather)
     bases = {name: f.base for d in spec.predictors.values() for name, f in d.factors.items()}
     is_sparse = rows.designs["mean"].matrix.sparse is not None
     shards.agree({"reference": bases, "X being sparse": is_sparse} | spec.fixed)

@@ -91,7 +91,7 @@ def read(path: str | os.PathLike) -> Contents:
 def _check_seal(file: BinaryIO) -> None:
     """HDF5's own checksums leave out its indices, where damage gives other numbers, or a hang."""
     size = file.seek(max(file.seek(0, os.SEEK_END) - _SEAL_SIZE, 0))
-    if (seal := file.read()).startswith(_SEAL):
+    if _SEAL in (seal := file.read()):
         checksum = 0
         file.seek(0)
         for start in range(0, size, _CHUNK_BYTES):

@@ -20,13 +20,14 @@ def assert_agrees(fit, exact):
     np.testing.assert_allclose(ours.std((0, 1)), sd, rtol=0.2)
 
 
-@pytest.mark.parametrize("rows", [fitting.CHECKED_ROWS, 0])
+@pytest.mark.parametrize("corrected", [True, False])
 @pytest.mark.parametrize("options", APPROXIMATIONS, ids=str)
-def test_approximations_agree_with_nuts(options, rows, monkeypatch):
-    monkeypatch.setattr(fitting, "CHECKED_ROWS", rows)
+def test_approximations_agree_with_nuts(options, corrected, monkeypatch):
+    if not corrected:
+        monkeypatch.setattr(fitting, "CHECKED_ROWS", 1e5)
     model = model_of("tweedie", data=portfolio(800), exposure="years")
     fit = model.fit(**options, progress=False)
-    assert fit.idata.posterior.attrs["corrected"] or not rows
+    assert fit.idata.posterior.attrs["corrected"] == corrected
     assert not fit.problems
     assert_agrees(fit, model.fit(progress=False))
     assert "power" in fit.summary().index

@@ -170,6 +170,7 @@ def test_truncated_and_corrupted_files(file):
         whole[:20],
         whole[: len(whole) // 2],
         whole[:-25],  # the seal, and one byte of the content
+        whole[:-1],
         whole.replace(draw, bytes(8)),
     ):
         file.write_bytes(content)
