@@ -12,7 +12,7 @@ import torch
 from timing import header, row
 
 import pyrocount as pc
-from pyrocount.numerics import bridge
+from pyrocount.kernels import bridge
 
 FAMILIES = {
     "tweedie": pc.Tweedie,

@@ -3,7 +3,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from pyrocount.numerics import bridge
+from pyrocount.kernels import bridge
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from pyrocount.numerics.compiling import BARE, cached, jit
+from pyrocount.kernels.compiling import BARE, cached, jit
 
 _exact = cached(numba.njit, fastmath=False, error_model="numpy", **BARE)
 

@@ -11,12 +11,12 @@ from pyro.distributions import TorchDistribution
 from torch import Tensor
 
 from pyrocount.distributions.constraints import NUMBER, PROBABILITY, looks_wrong, require
-from pyrocount.numerics.bridge import evaluate, evaluate_constant, result_type, working_dtype
+from pyrocount.kernels.bridge import evaluate, evaluate_constant, result_type, working_dtype
+from pyrocount.kernels.ops import Formula
+from pyrocount.kernels.simd.launch import broadcast, broadcast_shape
 from pyrocount.numerics.count_quantiles import count_cdf, count_icdf
 from pyrocount.numerics.counts import count_variance
-from pyrocount.numerics.ops import Formula
 from pyrocount.numerics.sampling import Rng, count_draw, draw
-from pyrocount.numerics.simd.launch import broadcast, broadcast_shape
 
 Value = Tensor | float
 

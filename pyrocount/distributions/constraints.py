@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.distributions import biject_to, constraints, transform_to
 from torch.distributions.transforms import Transform
 
-from pyrocount.numerics.bridge import is_eager
+from pyrocount.kernels.bridge import is_eager
 from pyrocount.numerics.counts import is_count
 from pyrocount.numerics.tweedie import lattice_index
 

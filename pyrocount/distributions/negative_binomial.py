@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pyrocount.distributions import constraints
 from pyrocount.distributions.base import CountFamily, Value, one_of
-from pyrocount.numerics.bridge import evaluate
+from pyrocount.kernels.bridge import evaluate
 from pyrocount.numerics.counts import nb2_log_prob
 
 

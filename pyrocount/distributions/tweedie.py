@@ -12,7 +12,7 @@ from torch.distributions.constraints import dependent_property
 
 from pyrocount.distributions import constraints
 from pyrocount.distributions.base import Family, Value, one_of, precision
-from pyrocount.numerics.bridge import evaluate, evaluate_constant, result_type
+from pyrocount.kernels.bridge import evaluate, evaluate_constant, result_type
 from pyrocount.numerics.sampling import tweedie_draw
 from pyrocount.numerics.tweedie import member_log_prob, tweedie_variance
 from pyrocount.numerics.tweedie_quantiles import tweedie_cdf, tweedie_icdf

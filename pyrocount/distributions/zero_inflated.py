@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pyrocount.distributions import constraints
 from pyrocount.distributions.base import CountFamily, Value, one_of
-from pyrocount.numerics.bridge import evaluate, result_type, working_dtype
+from pyrocount.kernels.bridge import evaluate, result_type, working_dtype
 from pyrocount.numerics.counts import count_mean, zinb_log_prob, zip_log_prob
 
 

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from pyrocount.numerics.compiling import OPTIONS, cached, helper, intrinsic
+from pyrocount.kernels.compiling import OPTIONS, cached, helper, intrinsic
 
 NOT_FINITE = 1
 """The status of a point outside the density's domain. NUTS takes it as a divergence."""

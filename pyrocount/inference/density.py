@@ -17,8 +17,8 @@ import numpy as np
 import torch
 
 from pyrocount.inference.compiled import NOT_FINITE, Packed, c_function, call
-from pyrocount.numerics.compiling import jit
-from pyrocount.numerics.threads import on_threads
+from pyrocount.kernels.compiling import jit
+from pyrocount.kernels.threads import on_threads
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 5)
 

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from pyrocount.distributions import constraints
 from pyrocount.distributions.base import Value, as_value
 from pyrocount.distributions.constraints import Interval, looks_wrong, require
-from pyrocount.numerics.bridge import evaluate, is_eager, result_type
+from pyrocount.kernels.bridge import evaluate, is_eager, result_type
+from pyrocount.kernels.simd.launch import broadcast
 from pyrocount.numerics.losses import loss_term, loss_weight
-from pyrocount.numerics.simd.launch import broadcast
 
 _UNEXPOSED = Interval(0, 0, "[]", "0 where the exposure is 0")
 

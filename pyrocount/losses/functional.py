@@ -12,10 +12,10 @@ from pyrocount.distributions import constraints
 from pyrocount.distributions.base import Value, as_value
 from pyrocount.distributions.constraints import looks_wrong, require
 from pyrocount.distributions.tweedie import member
+from pyrocount.kernels.bridge import evaluate, working_dtype
+from pyrocount.kernels.simd.launch import broadcast_shape
 from pyrocount.losses.base import is_column_of
-from pyrocount.numerics.bridge import evaluate, working_dtype
 from pyrocount.numerics.losses import deviance
-from pyrocount.numerics.simd.launch import broadcast_shape
 
 
 class _DeviancePower:

@@ -13,9 +13,9 @@ from pyrocount.distributions import NegativeBinomial2, Tweedie, ZeroInflatedPois
 from pyrocount.distributions.base import CountFamily, Value
 from pyrocount.distributions.constraints import Interval, has_values, require
 from pyrocount.distributions.tweedie import member
+from pyrocount.kernels.bridge import is_eager
 from pyrocount.losses.base import Loss, aligned, as_tensor, is_log_link
 from pyrocount.losses.deviance import COMPOUND_POWER
-from pyrocount.numerics.bridge import is_eager
 from pyrocount.numerics.losses import scaled_dispersion, scaled_mean
 
 

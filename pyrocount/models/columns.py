@@ -14,8 +14,8 @@ from pyrocount.design import Design, DesignMatrix, DesignSpec
 from pyrocount.design.checks import listing
 from pyrocount.design.gather import Gather, total
 from pyrocount.design.terms import Term
+from pyrocount.kernels.threads import on_threads
 from pyrocount.models.rows import cuts
-from pyrocount.numerics.threads import on_threads
 
 LARGE_TERM = 100
 """A factor with more columns than this is left uncentred, which keeps its Hessian diagonal."""

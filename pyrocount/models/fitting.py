@@ -17,6 +17,7 @@ from pyrocount.inference.importance import importance_sample
 from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets
 from pyrocount.inference.nuts import nuts, plan
 from pyrocount.inference.svi import svi
+from pyrocount.kernels.threads import blas_for
 from pyrocount.models.laplace import Laplace
 from pyrocount.models.likelihood import Likelihood
 from pyrocount.models.parameters import Prior
@@ -25,7 +26,6 @@ from pyrocount.models.rows import Rows
 from pyrocount.models.spec import ModelSpec
 from pyrocount.models.statistics import Statistics
 from pyrocount.models.torch_likelihood import TorchLikelihood
-from pyrocount.numerics.threads import blas_for
 
 METHODS = ("nuts", "svi", "laplace")
 

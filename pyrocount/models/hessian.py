@@ -11,10 +11,10 @@ import torch
 from scipy import sparse
 
 from pyrocount.design import DesignMatrix
+from pyrocount.kernels.simd.jets import Key
+from pyrocount.kernels.simd.launch import launch
 from pyrocount.models.parts import Part
 from pyrocount.models.row_formula import glm_row
-from pyrocount.numerics.simd.jets import Key
-from pyrocount.numerics.simd.launch import launch
 
 _DENSE_PRODUCT = 2**22
 

@@ -16,13 +16,13 @@ import numpy as np
 from scipy import sparse, special
 
 from pyrocount.inference.density import Density
+from pyrocount.kernels.threads import on_threads
 from pyrocount.models.hessian import assemble, second_derivatives
 from pyrocount.models.parts import SLOT, Part, Slot
 from pyrocount.models.row_formula import SMALL_COUNTS
 from pyrocount.models.row_loop import compile_parts
 from pyrocount.models.rows import Rows, cuts
 from pyrocount.models.spec import ModelSpec
-from pyrocount.numerics.threads import on_threads
 
 
 class Likelihood:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pyrocount.design import DesignMatrix
-from pyrocount.numerics.simd.jets import Key
+from pyrocount.kernels.simd.jets import Key
 
 SLOT = {"mean": 0, "concentration": 1, "dispersion": 1, "gate": 2, "power": 3}
 """Each parameter's position among the row formula's arguments."""

@@ -17,8 +17,8 @@ import numba
 import numpy as np
 
 from pyrocount.inference.compiled import call, clear, finish, unpack, view
+from pyrocount.kernels.compiling import helper, jit
 from pyrocount.models.prior_table import log_prior
-from pyrocount.numerics.compiling import helper, jit
 
 IDENTITY, EXP, SIGMOID = range(3)
 """A transform f from θ to a site; as a link from a site to β, its inverse."""

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch.distributions import Distribution
 
+from pyrocount.kernels.compiling import helper
 from pyrocount.models.shrinkage import ElasticNet
-from pyrocount.numerics.compiling import helper
 
 FLAT, ELASTIC, STUDENT, GAMMA, LOG_NORMAL, BETA = range(6)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from pyrocount.kernels.ops import Real, cases, exp, formula, log, log1p, where
 from pyrocount.numerics import counts, tweedie
-from pyrocount.numerics.ops import Real, cases, exp, formula, log, log1p, where
 
 SMALL_COUNTS = 1e5
 """Up to this count, y·log μ is rounded to 1e-10 or better, which no sampler can tell from exact."""

@@ -11,10 +11,10 @@ from pyrocount.design import DesignMatrix
 from pyrocount.design.kernels import add_matvec, add_rmatvec, collect, expand
 from pyrocount.inference.compiled import Packed, clear, finish, unpack, view
 from pyrocount.inference.density import Density
+from pyrocount.kernels.simd.kernel import ROWS, SHARED, call_kernel, kernel
+from pyrocount.kernels.simd.memory import FLOAT64
 from pyrocount.models.parts import Part
 from pyrocount.models.row_formula import glm_row
-from pyrocount.numerics.simd.kernel import ROWS, SHARED, call_kernel, kernel
-from pyrocount.numerics.simd.memory import FLOAT64
 
 _BLOCK = 1024
 _LINE = _BLOCK + 8  # so that the lines of scratch space fall in different cache sets

@@ -9,10 +9,10 @@ import numpy as np
 from scipy.special import logsumexp
 
 from pyrocount.design.gather import Gather, alone, total
+from pyrocount.kernels.threads import blas_for, on_threads
 from pyrocount.models.columns import Columns, study_columns
 from pyrocount.models.rows import Rows, cuts
 from pyrocount.models.spec import ModelSpec
-from pyrocount.numerics.threads import blas_for, on_threads
 
 _SMALL_COUNT = 30  # near power 1, a Tweedie density has a spike at each count up to about this
 

@@ -12,13 +12,13 @@ from scipy import sparse
 from torch import Tensor
 
 from pyrocount.inference.density import Density
+from pyrocount.kernels.bridge import evaluate
+from pyrocount.kernels.simd.jets import Key
 from pyrocount.models.hessian import assemble
 from pyrocount.models.likelihood import Likelihood, add_up
 from pyrocount.models.row_formula import glm_row
 from pyrocount.models.rows import Rows
 from pyrocount.models.spec import ModelSpec
-from pyrocount.numerics.bridge import evaluate
-from pyrocount.numerics.simd.jets import Key
 
 _CHUNK = 2**20
 

@@ -1,1 +1,1 @@
-"""Each formula once, and the two ways to run it: as torch ops and as a compiled CPU loop."""
+"""The mathematics, as formulas: special functions, series, tails and variates."""

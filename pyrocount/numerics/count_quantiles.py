@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 
-from pyrocount.numerics.counts import gate_probability, is_count_family
-from pyrocount.numerics.normal import normal_quantile
-from pyrocount.numerics.ops import (
+from pyrocount.kernels.ops import (
     Real,
     cases,
     exp,
@@ -18,6 +16,8 @@ from pyrocount.numerics.ops import (
     sqrt,
     where,
 )
+from pyrocount.numerics.counts import gate_probability, is_count_family
+from pyrocount.numerics.normal import normal_quantile
 from pyrocount.numerics.special import is_nonnegative, natural
 from pyrocount.numerics.tails import count_tails
 

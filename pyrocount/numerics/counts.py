@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 
-from pyrocount.numerics.ops import (
+from pyrocount.kernels.ops import (
     Formula,
     Real,
     cases,

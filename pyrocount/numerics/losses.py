@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
+from pyrocount.kernels.ops import Real, cases, exp, formula, log, where
 from pyrocount.numerics import counts, tweedie
-from pyrocount.numerics.ops import Real, cases, exp, formula, log, where
 from pyrocount.numerics.special import is_nonnegative, is_positive, logarithm
 
 

@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from pyrocount.numerics.ops import Real, cases, exp, log, minimum, polynomial, sqrt, where
+from pyrocount.kernels.ops import Real, cases, exp, log, minimum, polynomial, sqrt, where
 
 # Chebyshev interpolants by mpmath, good to 6e-16. With q = P(Z < z) and w = −log 4q(1 − q), they
 # are (z + 5) exp(z²/2) P(Z > z) in (z − 5)/(z + 5), and z/(2q − 1) in w/3 − 1.

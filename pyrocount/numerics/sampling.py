@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrocount.numerics.bridge import evaluate, result_type
+from pyrocount.kernels.bridge import evaluate, result_type
+from pyrocount.kernels.ops import Formula, Real, cases, exp, formula, maximum, sqrt, where
+from pyrocount.kernels.simd.hashing import SEEDS
+from pyrocount.kernels.simd.launch import CPU, PLAIN_PYTHON, launch
 from pyrocount.numerics.counts import finite, gate_probability, is_count_family
-from pyrocount.numerics.ops import Formula, Real, cases, exp, formula, maximum, sqrt, where
-from pyrocount.numerics.simd.hashing import SEEDS
-from pyrocount.numerics.simd.launch import CPU, PLAIN_PYTHON, launch
 from pyrocount.numerics.special import is_positive, logarithm, natural
 from pyrocount.numerics.tweedie import is_member
 from pyrocount.numerics.variates import Source, source

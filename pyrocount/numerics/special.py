@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from pyrocount.numerics.ops import (
+from pyrocount.kernels.ops import (
     Real,
     cases,
     exp,

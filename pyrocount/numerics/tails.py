@@ -10,14 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrocount.numerics.counts import (
-    finite,
-    nb2_half_deviance,
-    nb2_saturated,
-    poisson_half_deviance,
-    poisson_saturated,
-)
-from pyrocount.numerics.ops import (
+from pyrocount.kernels.ops import (
     Formula,
     Real,
     cases,
@@ -29,6 +22,13 @@ from pyrocount.numerics.ops import (
     minimum,
     sqrt,
     where,
+)
+from pyrocount.numerics.counts import (
+    finite,
+    nb2_half_deviance,
+    nb2_saturated,
+    poisson_half_deviance,
+    poisson_saturated,
 )
 from pyrocount.numerics.special import is_positive
 

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import math
 
-from pyrocount.numerics.counts import checked, poisson_log_prob
-from pyrocount.numerics.ops import (
+from pyrocount.kernels.ops import (
     Real,
     cases,
     exp,
@@ -20,6 +19,7 @@ from pyrocount.numerics.ops import (
     log_ratio,
     where,
 )
+from pyrocount.numerics.counts import checked, poisson_log_prob
 from pyrocount.numerics.special import (
     LOG_2PI,
     divergence,

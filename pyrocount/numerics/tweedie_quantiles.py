@@ -8,10 +8,7 @@ from __future__ import annotations
 
 import math
 
-from pyrocount.numerics.count_quantiles import count_cdf, count_icdf, reached
-from pyrocount.numerics.counts import poisson_half_deviance, poisson_saturated
-from pyrocount.numerics.normal import normal_cdf, normal_quantile, scaled_normal_tail
-from pyrocount.numerics.ops import (
+from pyrocount.kernels.ops import (
     Real,
     cases,
     exp,
@@ -26,6 +23,9 @@ from pyrocount.numerics.ops import (
     sqrt,
     where,
 )
+from pyrocount.numerics.count_quantiles import count_cdf, count_icdf, reached
+from pyrocount.numerics.counts import poisson_half_deviance, poisson_saturated
+from pyrocount.numerics.normal import normal_cdf, normal_quantile, scaled_normal_tail
 from pyrocount.numerics.special import exp_integral, is_positive, logarithm, natural
 from pyrocount.numerics.tails import (
     count_tails,

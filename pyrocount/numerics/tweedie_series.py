@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import math
 
-from pyrocount.numerics.ops import (
+from pyrocount.kernels.ops import (
     Real,
     exp,
     floor,
@@ -32,7 +32,7 @@ from pyrocount.numerics.ops import (
     sqrt,
     where,
 )
-from pyrocount.numerics.simd.flow import tabulate
+from pyrocount.kernels.simd.flow import tabulate
 from pyrocount.numerics.special import LOG_2PI, divergence, stirling_error
 
 _TERMS = 128

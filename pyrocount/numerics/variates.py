@@ -12,9 +12,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from pyrocount.numerics.counts import poisson_log_prob
-from pyrocount.numerics.normal import normal_quantile
-from pyrocount.numerics.ops import (
+from pyrocount.kernels.ops import (
     Real,
     cases,
     exp,
@@ -26,7 +24,9 @@ from pyrocount.numerics.ops import (
     sqrt,
     where,
 )
-from pyrocount.numerics.simd import hashing
+from pyrocount.kernels.simd import hashing
+from pyrocount.numerics.counts import poisson_log_prob
+from pyrocount.numerics.normal import normal_quantile
 from pyrocount.numerics.special import divergence, is_positive
 
 _TRIES = 64  # of a rejection sampler, each of which succeeds more than three times in four

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyrocount.numerics.compiling import helper
+from pyrocount.kernels.compiling import helper
 from pyrocount.penalized.columns import inner
 from pyrocount.penalized.compiled import inline, pasted
 

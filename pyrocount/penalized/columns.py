@@ -12,7 +12,7 @@ import numpy as np
 from numba.core import types
 
 from pyrocount.design import DesignMatrix
-from pyrocount.numerics.compiling import helper
+from pyrocount.kernels.compiling import helper
 from pyrocount.penalized.compiled import MATRIX, VECTOR, inline, jit, pasted
 
 BLOCK = 1024

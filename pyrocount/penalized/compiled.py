@@ -15,8 +15,8 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from pyrocount.numerics.compiling import BARE, OPTIONS, cached, intrinsic
-from pyrocount.numerics.threads import torch_parallel_for
+from pyrocount.kernels.compiling import BARE, OPTIONS, cached, intrinsic
+from pyrocount.kernels.threads import torch_parallel_for
 
 # No loop of the solver allocates, so none needs numba's reference counts, which cost as much
 # as a short dot product.

@@ -14,7 +14,7 @@ import numba
 import numpy as np
 from numba.core.types import Tuple, float64, uint8
 
-from pyrocount.numerics.compiling import helper
+from pyrocount.kernels.compiling import helper
 from pyrocount.penalized.columns import COLUMNS, Columns, sparse_entries
 from pyrocount.penalized.compiled import VECTOR, Task, inline, task
 from pyrocount.penalized.step import STEP, Step, violation, worst_violation

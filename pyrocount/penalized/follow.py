@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pyrocount.numerics.compiling import helper
+from pyrocount.kernels.compiling import helper
 from pyrocount.penalized import newton, working_set
 from pyrocount.penalized.compiled import jit
 from pyrocount.penalized.coordinate import Coordinates

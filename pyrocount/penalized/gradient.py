@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.core.types import Tuple, float32, float64, int64
 
-from pyrocount.numerics.compiling import helper
+from pyrocount.kernels.compiling import helper
 from pyrocount.penalized.columns import (
     BLOCK,
     COLUMNS,

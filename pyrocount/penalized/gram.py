@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from numba.core.types import Tuple, float64, int64
 
-from pyrocount.numerics.compiling import helper
+from pyrocount.kernels.compiling import helper
 from pyrocount.penalized import active_set
 from pyrocount.penalized.active_set import Quadratic
 from pyrocount.penalized.columns import (

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pyrocount.numerics.compiling import helper
+from pyrocount.kernels.compiling import helper
 from pyrocount.penalized.compiled import pasted, run
 from pyrocount.penalized.coordinate import SWEEP_STEP, Coordinates
 from pyrocount.penalized.gradient import Data, evaluate

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyrocount.numerics.threads import is_forked
+from pyrocount.kernels.threads import is_forked
 from pyrocount.penalized.coordinate import NO_COORDINATES, Coordinates
 from pyrocount.penalized.follow import follow
 from pyrocount.penalized.gradient import Data

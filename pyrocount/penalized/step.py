@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.core import types
 
-from pyrocount.numerics.compiling import helper
+from pyrocount.kernels.compiling import helper
 from pyrocount.penalized.compiled import INDICES, VECTOR, inline
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pyrocount.numerics.compiling import helper
+from pyrocount.kernels.compiling import helper
 from pyrocount.penalized.columns import Columns
 from pyrocount.penalized.state import N_PAST, State
 

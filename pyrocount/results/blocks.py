@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 from tqdm.auto import tqdm
 
-from pyrocount.numerics.threads import blas_for, on_threads, prepare_for_forks
+from pyrocount.kernels.threads import blas_for, on_threads, prepare_for_forks
 
 BLOCK_VALUES = 2**17
 MAX_BYTES = 4 * 2**30

@@ -11,8 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from pyrocount.design import Frame, read_numbers
+from pyrocount.kernels.compiling import jit
 from pyrocount.models import Outcome
-from pyrocount.numerics.compiling import jit
 from pyrocount.results import mixture, small_counts
 from pyrocount.results.blocks import check_size, quantiles
 from pyrocount.results.sweep import Sweep, gates, means, rates

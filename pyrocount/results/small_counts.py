@@ -12,8 +12,8 @@ import math
 import numpy as np
 
 from pyrocount.distributions import NegativeBinomial2
+from pyrocount.kernels.compiling import jit
 from pyrocount.models import Outcome
-from pyrocount.numerics.compiling import jit
 from pyrocount.results.sweep import gated, log_prob_zero, rates
 
 LARGEST = 256

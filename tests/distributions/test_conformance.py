@@ -141,7 +141,7 @@ def test_inductor(case):
 
 @over("zinb", "tweedie")
 def test_the_torch_ops_compile_into_one_graph(case, monkeypatch):
-    monkeypatch.setattr("pyrocount.numerics.bridge.COMPILED_DEVICES", set())
+    monkeypatch.setattr("pyrocount.kernels.bridge.COMPILED_DEVICES", set())
     check_traced(case, compiled("eager"))
 
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import pyrocount as pc
+from pyrocount.kernels.bridge import evaluate
 from pyrocount.numerics import tweedie_series
-from pyrocount.numerics.bridge import evaluate
 from tests import oracles
 from tests.oracles import doubles, error
 
@@ -165,7 +165,7 @@ def test_no_jump_where_the_tweedie_method_switches(p, path):
 
 
 def test_the_torch_series_in_chunks(monkeypatch):
-    monkeypatch.setattr("pyrocount.numerics.ops._WINDOW_ELEMENTS", 128 * 32)
-    monkeypatch.setattr("pyrocount.numerics.bridge.COMPILED_DEVICES", set())
+    monkeypatch.setattr("pyrocount.kernels.ops._WINDOW_ELEMENTS", 128 * 32)
+    monkeypatch.setattr("pyrocount.kernels.bridge.COMPILED_DEVICES", set())
     found = errors("tweedie", torch.float64)
     assert (np.array(found) <= float64_tolerances("tweedie")).all()

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from pyrocount.numerics.simd import flow, jets
-from pyrocount.numerics.simd.lanes import horner
+from pyrocount.kernels.simd import flow, jets
+from pyrocount.kernels.simd.lanes import horner
 
 Real: TypeAlias = Any
 """A tensor, or the compiled loop's ``Lanes`` or ``Jet``."""

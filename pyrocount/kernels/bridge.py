@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from pyrocount.numerics.ops import FORMULAS, Formula
-from pyrocount.numerics.simd.jets import Key
-from pyrocount.numerics.simd.launch import CPU, PLAIN_PYTHON, broadcast_shape, launch
+from pyrocount.kernels.ops import FORMULAS, Formula
+from pyrocount.kernels.simd.jets import Key
+from pyrocount.kernels.simd.launch import CPU, PLAIN_PYTHON, broadcast_shape, launch
 
 COMPILED_DEVICES = {"cpu"}
 FLOAT32_DEVICES = {"mps"}

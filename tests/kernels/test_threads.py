@@ -4,7 +4,7 @@ import sys
 import pytest
 from threadpoolctl import ThreadpoolController
 
-from pyrocount.numerics.threads import blas_for, on_threads
+from pyrocount.kernels.threads import blas_for, on_threads
 
 FORKING = """
 import multiprocessing, torch

@@ -9,8 +9,8 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from pyrocount.numerics.simd.jets import Jet, select, terms
-from pyrocount.numerics.simd.lanes import FLOATS, WIDTH, Code, Lanes, constant, splat, vector
+from pyrocount.kernels.simd.jets import Jet, select, terms
+from pyrocount.kernels.simd.lanes import FLOATS, WIDTH, Code, Lanes, constant, splat, vector
 
 RAMP = ir.Constant(FLOATS, [float(lane) for lane in range(WIDTH)])
 

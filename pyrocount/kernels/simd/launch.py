@@ -13,11 +13,11 @@ import torch
 from numba import types
 from torch import Tensor
 
-from pyrocount.numerics.compiling import cached
-from pyrocount.numerics.simd import memory
-from pyrocount.numerics.simd.jets import Key
-from pyrocount.numerics.simd.kernel import ROWS, SHARED, call_kernel, kernel
-from pyrocount.numerics.threads import parallel_for
+from pyrocount.kernels.compiling import cached
+from pyrocount.kernels.simd import memory
+from pyrocount.kernels.simd.jets import Key
+from pyrocount.kernels.simd.kernel import ROWS, SHARED, call_kernel, kernel
+from pyrocount.kernels.threads import parallel_for
 
 BLOCK = 4096
 """Rows per call of a kernel. Sums are taken block by block, so threads do not change them."""

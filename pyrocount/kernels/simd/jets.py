@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
 from typing import Any
 
-from pyrocount.numerics.simd.lanes import Lanes, horner
+from pyrocount.kernels.simd.lanes import Lanes, horner
 
 Key = tuple[int, ...]
 """A derivative, as sorted argument positions: ``()`` is the value, ``(1, 3)`` is ∂²/∂x₁∂x₃."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from llvmlite import ir
 from numba.core import cgutils
 
-from pyrocount.numerics.simd.lanes import FLOATS, WIDTH, call, constant
+from pyrocount.kernels.simd.lanes import FLOATS, WIDTH, call, constant
 
 FLOAT64, FLOAT32, INT64, BOOL, NUMBER = range(5)
 """An operand's type. A ``NUMBER`` holds a float64's own bits in place of an address."""

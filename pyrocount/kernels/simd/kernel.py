@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import inspect
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -14,11 +12,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from pyrocount.numerics.compiling import cached, digest, intrinsic
-from pyrocount.numerics.simd.flow import RAMP
-from pyrocount.numerics.simd.jets import Jet, Key, closure, derivative
-from pyrocount.numerics.simd.lanes import FLOATS, WIDTH, Code, Lanes, call, constant, splat, vector
-from pyrocount.numerics.simd.memory import Operand
+from pyrocount.kernels.compiling import cached, digest, intrinsic, source_digest
+from pyrocount.kernels.simd.flow import RAMP
+from pyrocount.kernels.simd.jets import Jet, Key, closure, derivative
+from pyrocount.kernels.simd.lanes import FLOATS, WIDTH, Code, Lanes, call, constant, splat, vector
+from pyrocount.kernels.simd.memory import Operand
 
 ROWS, SHARED = "<rows>", "<shared>"
 """An argument that has a value per row, and one that has one value for the whole run."""
@@ -50,7 +48,7 @@ def kernel(
     """The loop for ``formula``, compiled on first use.
 
     Args:
-        formula: A function of the vocabulary in :mod:`pyrocount.numerics.ops`.
+        formula: A function of the vocabulary in :mod:`pyrocount.kernels.ops`.
         args: For each argument ``ROWS``, ``SHARED``, or a literal to compile in.
         outputs: The derivatives to write, by argument position: ``((), (1,), (1, 1))`` are the
             value and its first two derivatives in argument 1.
@@ -59,7 +57,7 @@ def kernel(
     name = digest(repr((formula.__module__, formula.__qualname__, args, outputs, summed)).encode())
     _requests[name] = formula, args, outputs, summed
     # numba's cache key includes the closure, which so covers a formula from outside the package.
-    request = f"{name} {digest(Path(inspect.getfile(formula)).read_bytes())}"
+    request = f"{name} {source_digest(formula.__module__)}"
 
     def loop(rows: int, table: Any) -> None:
         _write_loop(request, rows, table)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,8 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "cont
 BARE: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 """No way in from Python, and no reference counts: quicker to compile, and to call."""
 
+_IMPORT = re.compile(r"^ *from pyrocount(\S*) import (\([^)]*\)|.*)", re.MULTILINE)
+
 intrinsic: Any = extending.intrinsic  # its type hints count an argument that callers do not pass
 
 
@@ -24,11 +28,11 @@ def cached(compiler: Callable[..., Any], *args: Any, **options: Any) -> Callable
     """A numba decorator that caches on disk, unless no cache folder is writable.
 
     numba notices edits to a function's own file, but not to what it inlines from others. So the
-    name that it files the function under carries a digest of the whole package.
+    name that it files the function under carries a digest of all that its module imports.
     """
 
     def decorate(function: Any) -> Any:
-        function.__qualname__ += f"_{_package_digest()}"
+        function.__qualname__ += f"_{source_digest(function.__module__)}"
         try:
             return compiler(*args, cache=True, **options)(function)
         except RuntimeError as error:
@@ -44,9 +48,23 @@ def digest(data: bytes) -> str:
 
 
 @functools.cache
-def _package_digest() -> str:
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return digest(b"".join(file.read_bytes() for file in files))
+def source_digest(module: str) -> str:
+    """Of a module's source, and that of the package's modules that it imports, however far."""
+    files = [Path(sys.modules[module].__file__ or "")]
+    for file in files:
+        files += [other for other in _read(file)[1] if other not in files]
+    return digest(b"".join(_read(file)[0] for file in files))
+
+
+@functools.cache
+def _read(file: Path) -> tuple[bytes, list[Path]]:
+    """A file's source, and the files of the package that it imports."""
+    source, imported = file.read_bytes(), []
+    for module, names in _IMPORT.findall(source.decode()):
+        path = Path(__file__).parents[1].joinpath(*module.split("."))
+        imported += [path.with_suffix(".py"), path / "__init__.py"]
+        imported += [path / f"{name}.py" for name in re.findall(r"\w+", names)]
+    return source, [path for path in imported if path.is_file()]
 
 
 jit = cached(numba.njit, nogil=True, no_cfunc_wrapper=True, **OPTIONS)

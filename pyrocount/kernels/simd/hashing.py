@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from pyrocount.numerics.simd.lanes import FLOATS, INTEGERS, Lanes, constant, emit
+from pyrocount.kernels.simd.lanes import FLOATS, INTEGERS, Lanes, constant, emit
 
 SEEDS = 2**52
 """Seeds, rows and counters are whole numbers below this."""

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 
-from pyrocount.numerics import ops
-from pyrocount.numerics.bridge import evaluate
-from pyrocount.numerics.simd.launch import BLOCK, launch
+from pyrocount.kernels import ops
+from pyrocount.kernels.bridge import evaluate
+from pyrocount.kernels.simd.launch import BLOCK, launch
 
 EDGES = [0.0, -0.0, 1.0, -1.0, 5e-324, 1e-310, 1.7e308, 709.7, 710, -745, -800, math.inf, -math.inf]
 
