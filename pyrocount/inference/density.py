@@ -10,14 +10,18 @@ takes the GIL.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
 
-from pyrocount.inference.compiled import NOT_FINITE, Packed, c_function, call
+from pyrocount.kernels import torch_private
+from pyrocount.kernels.addresses import NOT_FINITE, Packed, c_function, call, numpy_view
 from pyrocount.kernels.compiling import jit
+from pyrocount.kernels.tape import Tape
 from pyrocount.kernels.threads import on_threads
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 5)
@@ -31,21 +35,43 @@ class Density:
         address: The C function.
         data: Its last argument.
         owns: Whatever must stay alive for the two addresses to be valid.
-        calls: The densities that it calls in turn.
+        calls: The densities and tapes that it calls in turn.
+
+    Attributes:
+        slow: What needs Python and the GIL in a traced density, in plain words. Usually empty.
     """
 
     def __init__(
-        self, size: int, address: int, data: int, owns: Any, calls: tuple[Density, ...] = ()
+        self, size: int, address: int, data: int, owns: Any, calls: Sequence[Density | Tape] = ()
     ) -> None:
         self.size, self.handle = size, (address, data)
         self._owns, self._calls = owns, calls
         self._errors: list[BaseException] = []
         self.thread_safe: bool = all(inner.thread_safe for inner in calls)
+        self.slow: list[str] = [reason for inner in calls for reason in inner.slow]
 
     @classmethod
-    def compiled(cls, function: Callable, state: Packed, size: int, *calls: Density) -> Density:
+    def compiled(
+        cls, function: Callable, state: Packed, size: int, *calls: Density | Tape
+    ) -> Density:
         """From a numba function of the five integers, the last of which is the state's address."""
         return cls(size, c_function(function).address, state.address, state, calls)
+
+    @classmethod
+    def traced(cls, log_density: Callable[[Tensor], Tensor], example: Any) -> Density:
+        """From a scalar torch function of one float64 vector, which can be evaluated at ``example``.
+
+        It is recorded with its gradient as a :class:`~pyrocount.kernels.tape.Tape`.
+        """
+
+        def value_and_gradient(x: Tensor) -> tuple[Tensor, Tensor]:
+            value = log_density(x.requires_grad_()).reshape(())
+            if not value.requires_grad:
+                return value, torch.zeros_like(x)
+            return value, torch.autograd.grad(value, x, materialize_grads=True)[0]
+
+        tape = Tape(value_and_gradient, example)
+        return cls(tape.input_size, *tape.handle, tape, (tape,))
 
     @classmethod
     def from_python(
@@ -55,11 +81,11 @@ class Density:
         errors: list[BaseException] = []
 
         def callback(size: int, x: int, gradient: int, value: int, _: int) -> int:
-            result, slope = _numpy_view(value, 1), _numpy_view(gradient, size)
+            result, slope = numpy_view(value, 1), numpy_view(gradient, size)
             result[0] = np.nan
             if not errors:
                 try:
-                    result[0], slope[:] = function(_numpy_view(x, size).copy())
+                    result[0], slope[:] = function(numpy_view(x, size).copy())
                 except BaseException as error:  # it cannot cross C frames; Ctrl-C is one too
                     errors.append(error)
             return 0 if np.isfinite(result[0] + slope.sum()) else NOT_FINITE
@@ -82,6 +108,12 @@ class Density:
         values, gradients = self.at(np.asarray(x)[None])
         return float(values[0]), gradients[0]
 
+    def log_prob(self, x: Tensor) -> Tensor:
+        """The value at each vector of ``x``, with a gradient. On a tape, one call by address."""
+        if x.shape[-1:] != (self.size,):
+            raise ValueError(f"x must have shape (..., {self.size}), but has {tuple(x.shape)}.")
+        return _LogProb.apply(self, x)
+
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values and gradients at each row of ``points``; −inf outside the domain."""
         points = np.ascontiguousarray(points, np.float64)
@@ -97,8 +129,22 @@ class Density:
         return (on_threads if self.thread_safe else map)(self.at, runs)
 
 
-def _numpy_view(address: int, size: int) -> np.ndarray:
-    return np.frombuffer(memoryview((ctypes.c_double * size).from_address(address)))
+class _LogProb(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, density: Density, x: Tensor) -> Tensor:
+        def evaluate(x: Tensor) -> tuple[Tensor, Tensor]:
+            values, gradients = density.at(x.numpy(force=True).reshape(-1, density.size))
+            return x.new_tensor(values).view(x.shape[:-1]), x.new_tensor(gradients).view(x.shape)
+
+        recorder = torch_private.own_mode()
+        value, gradient = recorder.call_density(density, x, evaluate) if recorder else evaluate(x)
+        ctx.save_for_backward(gradient)
+        return value
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
+        return None, grad[..., None] * ctx.saved_tensors[0]
 
 
 @jit

@@ -9,8 +9,8 @@ import numba
 import numpy as np
 from scipy import sparse
 
-from pyrocount.inference.compiled import Packed, call, clear, finish, unpack, view
 from pyrocount.inference.density import Density
+from pyrocount.kernels.addresses import Packed, call, clear, finish, unpack, view
 
 _PROBES = 40
 

@@ -13,10 +13,10 @@ import pyarrow
 from nutpie import _lib
 from nutpie.sample import CompiledModel
 
-from pyrocount.inference.compiled import c_function, view
 from pyrocount.inference.density import Density
 from pyrocount.inference.draws import Draws
 from pyrocount.inference.gaussian import Gaussian
+from pyrocount.kernels.addresses import c_function, view
 
 _STATS = {
     "diverging": "diverging",

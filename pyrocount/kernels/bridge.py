@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from pyrocount.kernels import torch_private
 from pyrocount.kernels.ops import FORMULAS, Formula
 from pyrocount.kernels.simd.jets import Key
 from pyrocount.kernels.simd.launch import CPU, PLAIN_PYTHON, broadcast_shape, launch
@@ -72,8 +73,8 @@ def is_eager() -> bool:
     """Whether nothing is recording a graph, so that Python may look at a tensor's values."""
     return not (
         torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
+        or torch_private.dispatch_depth()
+        or torch_private.is_jit_tracing()
     )
 
 
@@ -90,11 +91,11 @@ def _as_tensor(x: Any, dtype: torch.dtype, device: torch.device) -> Any:
 
 
 def _transformed() -> bool:
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return torch_private.in_functorch() or torch_private.in_forward_mode()
 
 
 def _needs_grad(args: Sequence[Any]) -> bool:
-    return torch._C._any_requires_grad(*args) and torch.is_grad_enabled()
+    return torch_private.any_requires_grad(*args) and torch.is_grad_enabled()
 
 
 def _derivative(
@@ -105,7 +106,7 @@ def _derivative(
     if _transformed():
         value = _Transformable.apply((formula, key, False, dtype), *args)
         return value.sum() if total else value
-    if _needs_grad(args) or torch._C._is_tracing():
+    if _needs_grad(args) or torch_private.is_jit_tracing():
         return _apply_one_pass((formula, key, total, dtype), *args)
     return _run(formula, args, (key,), (key,) if total else (), dtype)[0]
 
@@ -140,7 +141,7 @@ def _recompute(ctx: Any, tensors: Sequence[Tensor], position: int) -> Tensor:
 def _chain(grad: Tensor, slope: Tensor, plain: bool) -> Tensor:
     """grad × slope, in which a masked row counts for 0 even if its slope overflowed."""
     if plain and not any(grad.stride()):  # one number for all rows, as from a sum
-        last_use = not torch._C._autograd._get_current_graph_task_keep_graph()
+        last_use = not torch_private.graph_is_kept()
         return slope if last_use and not grad.ndim and grad.item() == 1 else grad * slope
     product = grad * slope
     return product if plain and not math.isnan(product.sum()) else product.where(grad != 0, 0.0)
@@ -170,7 +171,7 @@ class _OnePass(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple:
         grads: list[Tensor | None] = [None] * (1 + len(ctx.options))
         saved, again = ctx.saved_tensors, torch.is_grad_enabled()
-        plain = is_eager() and type(grad) is Tensor and torch._C._has_storage(grad)
+        plain = is_eager() and type(grad) is Tensor and torch_private.has_storage(grad)
         for i, slope in zip(ctx.wanted, saved, strict=False):
             # A saved slope is a constant, and would make the second derivative zero.
             if again:
@@ -211,7 +212,7 @@ class _Transformable(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:
         primals = [forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors]
-        with forward_ad._set_fwd_grad_enabled(True):  # or an outer jvp would see a constant
+        with torch_private.set_forward_grad(True):  # or an outer jvp would see a constant
             parts = [
                 t * _recompute(ctx, primals, i) for i, t in enumerate(tangents) if t is not None
             ]
@@ -283,7 +284,7 @@ def _run(
     dtype: torch.dtype,
 ) -> list[Tensor]:
     """Launch the loop; under a tracer, which would record its result as a constant, as an op."""
-    traced = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack()
+    traced = torch.compiler.is_compiling() or torch_private.dispatch_depth()
     if not traced and _PLAIN.issuperset(map(type, args)):
         return launch(formula, args, keys, summed, dtype)
     return _run_as_op(formula, args, keys, summed, dtype)
@@ -296,6 +297,8 @@ def _run_as_op(
     summed: tuple[Key, ...],
     dtype: torch.dtype,
 ) -> list[Tensor]:
+    if not torch.compiler.is_compiling() and (recorder := torch_private.own_mode()):
+        return recorder.launch(formula, args, keys, summed, dtype)
     values = [_as_tensor(x, torch.float64, CPU) if isinstance(x, float) else x for x in args]
     options = ",".join(["" if isinstance(x, Tensor) else str(x) for x in values])
     derivatives = ",".join([" ".join([str(i) for i in key]) for key in keys])

@@ -12,10 +12,10 @@ import functools
 import numpy as np
 from scipy import sparse
 
-from pyrocount.inference.compiled import Packed
 from pyrocount.inference.density import Density
 from pyrocount.inference.gaussian import Gaussian, Precision
 from pyrocount.inference.mode import DIFFERENCE, find_mode
+from pyrocount.kernels.addresses import Packed
 from pyrocount.models import posterior_loop
 from pyrocount.models.columns import LARGE_TERM
 from pyrocount.models.likelihood import Likelihood

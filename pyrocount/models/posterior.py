@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from pyro import poutine
 
-from pyrocount.inference.compiled import Packed
 from pyrocount.inference.density import Density
+from pyrocount.kernels.addresses import Packed
 from pyrocount.models import posterior_loop, prior_table
 from pyrocount.models.likelihood import Likelihood
 from pyrocount.models.parameters import Prior

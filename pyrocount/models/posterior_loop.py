@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from pyrocount.inference.compiled import call, clear, finish, unpack, view
+from pyrocount.kernels.addresses import call, clear, finish, unpack, view
 from pyrocount.kernels.compiling import helper, jit
 from pyrocount.models.prior_table import log_prior
 

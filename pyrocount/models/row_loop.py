@@ -9,8 +9,8 @@ import numpy as np
 
 from pyrocount.design import DesignMatrix
 from pyrocount.design.kernels import add_matvec, add_rmatvec, collect, expand
-from pyrocount.inference.compiled import Packed, clear, finish, unpack, view
 from pyrocount.inference.density import Density
+from pyrocount.kernels.addresses import Packed, clear, finish, unpack, view
 from pyrocount.kernels.simd.kernel import ROWS, SHARED, call_kernel, kernel
 from pyrocount.kernels.simd.memory import FLOAT64
 from pyrocount.models.parts import Part

@@ -1,7 +1,8 @@
-"""What numba code needs in order to be a :class:`~.density.Density`, and to call another."""
+"""What numba code needs in order to be called by address, as a density is, and to call another."""
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -53,6 +54,11 @@ def _words(state: Any, kind: Any) -> Iterator[int]:
         yield from (state.ctypes.data, *state.shape)
     else:  # it would read the wrong memory
         raise TypeError(f"Expected {kind}, not {numba.typeof(state)}.")
+
+
+def numpy_view(address: int, size: int) -> np.ndarray:
+    """In Python: the ``size`` doubles at an address."""
+    return np.frombuffer(memoryview((ctypes.c_double * size).from_address(address)))
 
 
 @intrinsic

@@ -1,0 +1,278 @@
+"""Watches a function run on real tensors, and records the operations that depend on its input.
+
+Each storage that holds such a result has a shadow, with the position of each element. A view reads
+the shadow through its own strides and an in-place operation writes it, so aliases take care of
+themselves. Any other tensor is a constant.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tag, Tensor
+from torch.overrides import TorchFunctionMode
+
+from pyrocount.kernels import torch_private
+from pyrocount.kernels.simd.launch import launch
+from pyrocount.kernels.tape import linalg, values  # noqa: F401  (it registers its rules)
+from pyrocount.kernels.tape.callbacks import call_back, split
+from pyrocount.kernels.tape.elementwise import FLAG_RULES, truncate
+from pyrocount.kernels.tape.graph import SHIFT, Graph
+from pyrocount.kernels.tape.moves import SHAPE_ONLY
+from pyrocount.kernels.tape.reductions import total
+from pyrocount.kernels.tape.rules import RULES
+from pyrocount.kernels.tape.values import Value
+
+_INDICES = {"index", "indices", "mask"}
+_READS_VALUE = "it reads a tensor's value into Python, as `if`, `item`, `float` and `numpy` do"
+
+
+def _tensors(x: Any) -> list[Tensor]:
+    if isinstance(x, (list, tuple)):
+        return [tensor for each in x for tensor in _tensors(each)]
+    return [x] if isinstance(x, Tensor) else []
+
+
+def _map(function: Callable[[Tensor], Any], x: Any) -> Any:
+    if isinstance(x, (list, tuple)):
+        return [_map(function, each) for each in x]
+    return function(x) if isinstance(x, Tensor) else x
+
+
+def _is_plain(x: Tensor) -> bool:
+    return x.is_cpu and x.layout == torch.strided and not x.is_complex()
+
+
+@functools.cache
+def _describe(operation: Any) -> tuple[str, bool, bool]:
+    """Its rule's name, whether it needs no recording, and whether it is random."""
+    name = operation.overloadpacket.__name__.removesuffix("_")
+    is_view = operation.is_view or Tag.inplace_view in operation.tags or name == "_unsafe_view"
+    is_random = Tag.nondeterministic_seeded in operation.tags
+    name = name if operation.namespace == "aten" else f"{operation.namespace}::{name}"
+    return name, is_view or name in SHAPE_ONLY, is_random
+
+
+class Recorder(torch_private.DispatchMode):
+    """Fills a graph.
+
+    Attributes:
+        obstacle: Why the graph does not stand for the function, if it does not.
+        callbacks: The name of the operation behind each buffer that torch fills.
+        calls: The owners of the C functions that the graph calls.
+        coarse: Whether torch computed any result in less than double precision.
+    """
+
+    def __init__(self, graph: Graph, errors: list[BaseException]) -> None:
+        super().__init__()
+        self.graph, self._errors = graph, errors
+        self.obstacle: str | None = None
+        self.callbacks: dict[int, str] = {}
+        self.calls: list[Any] = []
+        self.coarse = False
+        self._shadows: Any = weakref.WeakKeyDictionary()
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        with _Escapes(self), self:
+            yield
+
+    def _positions(self, x: Tensor) -> np.ndarray | None:
+        if not _is_plain(x) or not x.numel() or not torch_private.has_storage(x):
+            return None
+        shadow = self._shadows.get(x.untyped_storage())
+        if shadow is None:
+            return None
+        strides = [8 * stride for stride in x.stride()]
+        return np.ndarray(x.shape, np.int64, shadow, 8 * x.storage_offset(), strides)
+
+    def varies(self, x: Tensor) -> bool:
+        positions = self._positions(x)
+        return positions is not None and (positions.item(0) > 0 or positions.max() > 0)
+
+    def read(self, x: Tensor, copy: bool = False) -> Value:
+        positions = self._positions(x)
+        if positions is not None and (positions.item(0) > 0 or positions.max() > 0):
+            return Value(self.graph, positions)
+        if not _is_plain(x):
+            raise NotImplementedError
+        return Value(self.graph, x.detach().to(torch.float64, copy=copy).numpy(force=True))
+
+    def write(self, x: Tensor, value: Value, fresh: bool = True) -> None:
+        if not x.numel() or (value.known and self._positions(x) is None):
+            return
+        if not _is_plain(x):
+            self.obstacle = "it computes with complex, sparse or GPU tensors"
+            return
+        self.coarse |= x.is_floating_point() and x.dtype != torch.float64
+        storage = x.untyped_storage()
+        if storage not in self._shadows:
+            shadow = np.zeros(storage.nbytes() // x.itemsize, np.int64)
+            if not fresh and x.numel() < len(shadow):
+                shadow[:] = self.read(x.detach().as_strided(shadow.shape, (1,), 0)).positions
+            self._shadows[storage] = shadow
+        data, target = value.positions, self._positions(x)
+        assert target is not None
+        target[...] = data.reshape(x.shape) if data.size == x.numel() else data
+
+    def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, is_free, is_random = _describe(operation)
+        kwargs = kwargs or {}
+        with torch_private.without_function_modes():
+            if is_free or self.obstacle:
+                return operation(*args, **kwargs)
+            tensors = _tensors([args, list(kwargs.values())])
+            mutates = torch_private.is_mutating(operation)
+            if not is_random and not any(map(self.varies, tensors)):
+                result = operation(*args, **kwargs)
+                for x in _tensors(result) if mutates else []:
+                    if self._positions(x) is not None:
+                        self.write(x, self.read(x), fresh=False)
+                return result
+            before = [x.clone() if mutates and not self.varies(x) else x for x in tensors]
+            result = operation(*args, **kwargs)
+            earlier = iter(before)
+            args = _map(lambda _: next(earlier), args)
+            kwargs = {key: _map(lambda _: next(earlier), x) for key, x in kwargs.items()}
+            outputs = _tensors(result)
+            if result is not None and not outputs:
+                self.obstacle = _READS_VALUE
+            elif result is None or any(x.numel() for x in outputs) or _is_dynamic(operation):
+                try:
+                    found = self._by_rule(operation, name, args, kwargs, outputs)
+                except NotImplementedError:
+                    found = self._by_torch(operation, name, args, kwargs, outputs)
+                for x, value in zip(outputs, found, strict=False):
+                    self.write(x, value, fresh=not mutates)
+            return result
+
+    def _by_rule(
+        self, operation: Any, name: str, args: list, kwargs: dict, outputs: list[Tensor]
+    ) -> Sequence[Value]:
+        tensors = _tensors(args)
+        flags = all(x.dtype == torch.bool for x in tensors + outputs)
+        function = FLAG_RULES.get(name) if flags else None
+        function = function or RULES.get(name)
+        names = torch_private.argument_names(operation)
+        if function is None or any(x.is_complex() for x in outputs):
+            raise NotImplementedError
+        if name in ("index_put", "_index_put_impl") and _is_masked_fill(*args):
+            function, args = RULES["masked_fill"], [args[0], args[1][0], args[2]]
+
+        def index(x: Tensor) -> Any:
+            return self.read(x) if self.varies(x) else x
+
+        pairs = zip(names, args, strict=False)
+        given = [_map(index if key in _INDICES else self.read, x) for key, x in pairs]
+        found = function(*given, **{k: x for k, x in kwargs.items() if not isinstance(x, Tensor)})
+        if name in ("_to_copy", "copy") and not outputs[0].is_floating_point():
+            if outputs[0].dtype == torch.bool:
+                found = found != 0
+            elif tensors[-1].is_floating_point():
+                found = truncate(found)
+        return found if isinstance(found, tuple) else [found]
+
+    def _by_torch(
+        self, operation: Any, name: str, args: list, kwargs: dict, outputs: list[Tensor]
+    ) -> Sequence[Value]:
+        """An instruction that hands this one operation to torch."""
+        tensors = _tensors([args, list(kwargs.values())])
+        varying = [x for x in tensors if self.varies(x)]
+        if _is_dynamic(operation) and (name != "index" or torch.bool in [x.dtype for x in varying]):
+            self.obstacle = f"the shape of a result of `{name}` depends on the values"
+            return []
+        fixed = [None if self.varies(x) else x.detach().clone() for x in tensors]
+        shapes, dtypes = [x.shape for x in varying], [x.dtype for x in varying]
+        args = _map(lambda _: torch.empty(0), args)
+        kwargs = {key: _map(lambda _: torch.empty(0), x) for key, x in kwargs.items()}
+        mutates = torch_private.is_mutating(operation)
+
+        def run(flat: np.ndarray) -> list[Tensor]:
+            parts = zip(split(flat, shapes), dtypes, strict=True)
+            live = iter([torch.from_numpy(part).to(dtype) for part, dtype in parts])
+            given = iter([next(live) if x is None else x.clone() if mutates else x for x in fixed])
+            positional = _map(lambda _: next(given), args)
+            keywords = {key: _map(lambda _: next(given), x) for key, x in kwargs.items()}
+            return [*_tensors(operation(*positional, **keywords)), torch.zeros(1)]
+
+        inputs = [np.zeros(0, np.int64), *[self.read(x).data.ravel() for x in varying]]
+        size = sum(x.numel() for x in outputs) + 1
+        flat = call_back(self.graph, run, np.concatenate(inputs), size, self._errors)
+        self.callbacks[flat.data.item(0) >> SHIFT] = name
+        return [flat.like(part) for part in split(flat.data[:-1], [x.shape for x in outputs])]
+
+    def launch(
+        self, formula: Any, args: Sequence[Any], keys: tuple, summed: tuple, dtype: torch.dtype
+    ) -> list[Tensor]:
+        """Run a formula's kernel, and record it as one call by address."""
+        with torch_private.without_top_mode(), torch_private.without_function_modes():
+            results = launch(formula, args, keys, summed, dtype)
+            tensors = _tensors(args)
+            if (
+                not self.obstacle
+                and all(x.numel() for x in tensors)
+                and any(map(self.varies, tensors))
+            ):
+                given = [
+                    Value(self.graph, x) if isinstance(x, float) else _map(self.read, x)
+                    for x in args
+                ]
+                found = values.launch(formula, given, keys, summed)
+                for key, x, value in zip(keys, results, found, strict=True):
+                    self.write(x, total(value) if key in summed else value)
+            return results
+
+    def call_density(self, density: Any, x: Tensor, evaluate: Callable) -> tuple[Tensor, Tensor]:
+        """``evaluate(x)``, recorded as a call of ``density.handle`` for each vector of ``x``."""
+        with torch_private.without_top_mode(), torch_private.without_function_modes():
+            value, gradient = evaluate(x)
+            if not self.obstacle and self.varies(x):
+                graph, (address, data) = self.graph, density.handle
+                rows, size = value.numel(), x.shape[-1]
+                point = graph.dense(self.read(x).data)
+                slopes, height = graph.buffer(rows * size), graph.buffer(rows)
+                words = [size, (point, size), (slopes, size), (height, 1), data]
+                status = Value(graph, graph.call(address, words, [slopes, height], rows))
+                heights = status.like(height + np.arange(rows))
+                self.write(value, values.where(status, -np.inf, heights))
+                self.write(gradient, status.like(slopes + np.arange(rows * size)))
+                graph.owns.append(density)
+                self.calls.append(density)
+            return value, gradient
+
+
+def _is_dynamic(operation: Any) -> bool:
+    return Tag.dynamic_output_shape in operation.tags
+
+
+def _is_masked_fill(x: Tensor, indices: list, source: Tensor, adds: bool = False, *_: Any) -> bool:
+    """Whether ``index_put`` is ``x[mask] = number``."""
+    mask = indices[0]
+    is_mask = len(indices) == 1 and mask.dtype == torch.bool and mask.shape == x.shape
+    return is_mask and source.numel() == 1 and not adds
+
+
+class _Escapes(TorchFunctionMode):
+    """Notices the ways to a tensor's values that pass no ATen operation."""
+
+    _READERS = {Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__, Tensor.data_ptr}
+    _BUILDERS = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor}
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in self._READERS or function in self._BUILDERS:
+            read = (
+                args if function in self._READERS else [x for x in args if type(x) in (list, tuple)]
+            )
+            if any(map(self._recorder.varies, _tensors(read))):
+                self._recorder.obstacle = _READS_VALUE
+        return function(*args, **(kwargs or {}))
