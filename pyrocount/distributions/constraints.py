@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.distributions import biject_to, constraints, transform_to
 from torch.distributions.transforms import Transform
 
+from pyrocount.kernels import torch_private
 from pyrocount.kernels.bridge import is_eager
 from pyrocount.numerics.counts import is_count
 from pyrocount.numerics.tweedie import lattice_index
@@ -97,17 +97,13 @@ def require(
             return
         value = value.detach()
         good = domain.check(value if value.is_floating_point() else value.long())
-        if not torch._is_all_true(good if mask is None else good | ~mask):
+        if not torch_private.is_all_true(good if mask is None else good | ~mask):
             raise ValueError(_complaint(name, value, domain, good, mask) + advice)
 
 
 def _within(value: Tensor, interval: Interval) -> bool:
     """One pass for the usual case: the extremes are NaN if any element is."""
-    if (
-        not value.is_floating_point()
-        or not value.numel()
-        or torch._C._are_functorch_transforms_active()
-    ):
+    if not value.is_floating_point() or not value.numel() or torch_private.in_functorch():
         return False
     if not value.ndim:
         return interval.check(value.item())
@@ -121,7 +117,7 @@ def _wanted(name: str, domain: Any) -> str:
 
 def _complaint(name: str, value: Tensor, domain: Any, good: Tensor, mask: Tensor | None) -> str:
     wanted = _wanted(name, domain)
-    if torch._C._are_functorch_transforms_active():
+    if torch_private.in_functorch():
         return f"{wanted}."
     bad = ~good if mask is None else ~good & mask
     index = bad.nonzero()[0].tolist()
@@ -132,7 +128,7 @@ def _complaint(name: str, value: Tensor, domain: Any, good: Tensor, mask: Tensor
 
 def has_values(x: Tensor) -> bool:
     """Whether Python may read the elements of ``x``."""
-    return is_eager() and not x.is_meta and not torch._C._are_functorch_transforms_active()
+    return is_eager() and not x.is_meta and not torch_private.in_functorch()
 
 
 def looks_wrong(result: Tensor) -> bool:

@@ -59,7 +59,7 @@ class Density:
 
     @classmethod
     def traced(cls, log_density: Callable[[Tensor], Tensor], example: Any) -> Density:
-        """From a scalar torch function of one float64 vector, which can be evaluated at ``example``.
+        """From a scalar torch function of one float64 vector, which has a value at ``example``.
 
         It is recorded with its gradient as a :class:`~pyrocount.kernels.tape.Tape`.
         """

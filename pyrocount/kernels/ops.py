@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from pyrocount.kernels import torch_private
 from pyrocount.kernels.simd import flow, jets
 from pyrocount.kernels.simd.lanes import horner
 
@@ -172,7 +173,7 @@ def log_sum_exp(term: Formula, count: int, *args: Real) -> Real:
     args = torch.broadcast_tensors(*args)
     rows = _WINDOW_ELEMENTS // count
     # torch.func has no checkpoints, and the compiler needs none.
-    transformed = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    transformed = torch.compiler.is_compiling() or torch_private.in_functorch()
     if transformed or args[0].numel() <= rows:
         return window(*args)
     chunks = zip(*[x.reshape(-1).split(rows) for x in args], strict=True)

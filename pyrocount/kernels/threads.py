@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 import torch
 from threadpoolctl import ThreadpoolController
 
+from pyrocount.kernels import torch_private
+
 _WIDE = 200  # columns
 _blas_lock = threading.RLock()
 _blas_limits: list[Any] = []  # one entry for each call under way
@@ -24,7 +26,7 @@ _Result = TypeVar("_Result")
 # From torch's stable C interface. A pool of our own would fight torch's spinning workers for the
 # cores; this one also obeys `torch.set_num_threads`.
 torch_parallel_for = ctypes.CDLL(
-    "torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__
+    "torch_cpu.dll" if sys.platform == "win32" else torch_private.LIBRARY
 ).torch_parallel_for
 torch_parallel_for.argtypes = [*[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_char_p]
 _IMPORTING_PROCESS = os.getpid()

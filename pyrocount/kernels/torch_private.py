@@ -32,7 +32,7 @@ def in_forward_mode() -> bool:
 
 
 class DispatchMode(_python_dispatch.TorchDispatchMode):
-    """Sees each ATen operation. Unlike its parent it does not import dynamo, which takes seconds."""
+    """Sees each ATen operation. Its parent would import dynamo, which takes seconds."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

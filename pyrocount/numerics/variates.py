@@ -12,6 +12,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from pyrocount.kernels import torch_private
 from pyrocount.kernels.ops import (
     Real,
     cases,
@@ -111,7 +112,7 @@ class Torch:
         return torch.randn_like(self._like)
 
     def gamma(self, shape: Tensor) -> Tensor:
-        return torch._standard_gamma(shape.expand_as(self._like))
+        return torch_private.standard_gamma(shape.expand_as(self._like))
 
     def poisson(self, rate: Tensor) -> Tensor:
         # torch loses its acceptance test to rounding at huge rates. There the normal, corrected

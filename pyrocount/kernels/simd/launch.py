@@ -13,6 +13,7 @@ import torch
 from numba import types
 from torch import Tensor
 
+from pyrocount.kernels import torch_private
 from pyrocount.kernels.compiling import cached
 from pyrocount.kernels.simd import memory
 from pyrocount.kernels.simd.jets import Key
@@ -85,7 +86,11 @@ def launch(
     operands: list[Any] = []  # and its tensor, kept alive, with its steps per line and column
     for i, x in enumerate(args):
         if (kind := type(x)) not in PLAIN_PYTHON:
-            if (code := _TYPES.get(x.dtype)) is None or x.is_neg() or x._is_zerotensor():
+            if (
+                (code := _TYPES.get(x.dtype)) is None
+                or x.is_neg()
+                or torch_private.is_zero_tensor(x)
+            ):
                 x = _readable(x)
                 code = _TYPES[x.dtype]
             if (count := x.numel()) == 1:

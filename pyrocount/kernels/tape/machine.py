@@ -257,7 +257,7 @@ def _execute(program: Any, scratch: int) -> bool:
                 if _dot(n, a, a, 0) != n:
                     return False
             elif code == Code.CALL or code == Code.KERNEL:
-                # The table has the function, then each word's value, step and whether it is a place.
+                # The table: the function, then each word's value, step and whether it is a place.
                 words = _words(arguments)
                 for i in range(f[12]):
                     word = table[3 * i + 1] + row * table[3 * i + 2]

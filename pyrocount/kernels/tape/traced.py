@@ -26,7 +26,7 @@ _PYTHON = threading.RLock()  # Pyro's handlers are one stack for all threads
 class Tape:
     """A function of float64 tensors that returns a tuple of tensors, replayed without the GIL.
 
-    The function may call ``torch.autograd.grad``. Whatever else it reads is taken as constant. Where
+    The function may call ``torch.autograd.grad``. All else that it reads is constant. Where
     it would fail one of torch's checks of a distribution or a factorisation, all outputs are NaN.
     Any number of threads may use a tape at once.
 
