@@ -76,7 +76,7 @@ def peak():
 def mode(model):
     posterior = fitting.build_posterior(model.spec, model.rows, model.prior, model.statistics)
     with blas_for(1):  # as in a fit
-        return Laplace(model.spec, posterior, fitting.DENSE_LIMITS["laplace"]).fit()
+        return Laplace(model.spec, posterior, fitting.DENSE_LIMITS["laplace"]).fit().gaussian
 
 
 def in_processes(job, *arguments, count=1):

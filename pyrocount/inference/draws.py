@@ -1,14 +1,11 @@
-"""What every fitting method returns, and the checks of the arguments that they share."""
+"""What every fitting method returns."""
 
 from __future__ import annotations
 
-import numbers
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-
-from pyrocount.design.checks import check_whole
 
 
 @dataclass
@@ -28,15 +25,7 @@ class Draws:
     problems: list[str] = field(default_factory=list)
 
 
-def check_settings(
-    chains: int, draws: int, warmup: int | None, target_accept: float | None, seed: int
-) -> None:
-    check_whole("chains", chains, 1)
-    check_whole("draws", draws, 1)
-    check_whole("seed", seed, 0)
-    if warmup is not None:
-        check_whole("warmup", warmup, 1)
-    if target_accept is not None and not (
-        isinstance(target_accept, numbers.Real) and 0 < target_accept < 1
-    ):
-        raise ValueError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
+def blocks(count: int, size: int) -> list[slice]:
+    """Runs of ``count`` points of ``size`` numbers, whose temporaries add little to the memory."""
+    step = max(2**18 // size, count // 64, 1)
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from pyrocount.inference.density import Density
+from pyrocount.inference.draws import blocks
 from pyrocount.kernels.addresses import Packed, call, clear, finish, unpack, view
 
 _PROBES = 40
@@ -84,16 +85,15 @@ class Gaussian(NamedTuple):
         arrays = self.slope_values, self.slope_columns, self.slope_starts
         return sparse.csr_array(arrays, shape=(len(self.tail), len(self.head)))
 
-    def push(self, z: np.ndarray) -> np.ndarray:
+    def push(self, z: np.ndarray, *, overwrite: bool = False) -> np.ndarray:
         """The points x for standard normal points z, of shape (..., size)."""
         flat = z.reshape(-1, z.shape[-1])
-        x, slope, order = np.empty_like(flat), self._slope(), np.r_[self.head, self.tail].argsort()
-        step = max(2**18 // flat.shape[1], 16)  # so that the temporaries stay in the cache
-        for start in range(0, len(flat), step):
-            white = flat[start : start + step]
-            head = white.take(self.head, 1) @ self.root.T
-            tail = white.take(self.tail, 1) * self.scale + (slope @ head.T).T
-            x[start : start + step] = np.hstack([head, tail]).take(order, 1) + self.mean
+        x = flat if overwrite else np.empty_like(flat)
+        slope, order = self._slope(), np.r_[self.head, self.tail].argsort()
+        for block in blocks(*flat.shape):
+            head = flat[block].take(self.head, 1) @ self.root.T
+            tail = flat[block].take(self.tail, 1) * self.scale + (slope @ head.T).T
+            x[block] = np.hstack([head, tail]).take(order, 1) + self.mean
         return x.reshape(z.shape)
 
     def pull(self, gradient: np.ndarray) -> np.ndarray:

@@ -62,7 +62,7 @@ def smooth_weights(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
     finite = np.isfinite(log_ratios)
     weights = np.zeros(len(log_ratios))
     if finite.sum() < 25:
-        return weights + 1 / len(weights) ** 0.5, np.inf
+        return np.eye(1, len(weights), np.nan_to_num(log_ratios, nan=-np.inf).argmax())[0], np.inf
     with np.errstate(all="ignore"):
         if LEGACY:
             smoothed, pareto_k = arviz.psislw(log_ratios[finite])

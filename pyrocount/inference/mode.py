@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,30 @@ DIFFERENCE = 1e-4
 """The step of a central difference, in coordinates whose scale is about 1."""
 
 _REACH = 4.0  # the longest step in any coordinate, and its growth while such steps succeed
+_NEAR = 1.0  # in standard deviations: a shift that importance sampling corrects
+
+
+class Mode(NamedTuple):
+    """Where a search ended.
+
+    Attributes:
+        gaussian: The Laplace approximation at the highest point reached.
+        distance: The length of the Newton step that remains, in standard deviations.
+        converged: Whether that is within the tolerance.
+    """
+
+    gaussian: Gaussian
+    distance: float
+    converged: bool
+
+    @property
+    def problems(self) -> list[str]:
+        """Why an approximation that stands here cannot be trusted."""
+        problem = (
+            f"The search for the mode stopped about {self.distance:.2g} posterior standard "
+            'deviations short of it. Use method="nuts", or tighter priors.'
+        )
+        return [problem] if not self.converged and not self.distance < _NEAR else []
 
 
 def find_mode(
@@ -25,12 +50,8 @@ def find_mode(
     *,
     tolerance: float = 1e-3,
     iterations: int = 100,
-) -> Gaussian:
-    """The Laplace approximation at the highest point reached.
-
-    It stops when the mode is within about ``tolerance`` standard deviations. Whatever uses the
-    result checks it, by NUTS or by importance sampling, so stopping short is not an error.
-    """
+) -> Mode:
+    """Climb until the mode is within about ``tolerance`` standard deviations, or no step gains."""
     x, reach = start, _REACH
     for _ in range(iterations):
         value, gradient, precision = curvature(x)
@@ -42,24 +63,25 @@ def find_mode(
         gaussian = Gaussian.from_precision(x, precision)
         white = gaussian.pull(gradient)
         newton = gaussian.push(white)
-        distance = np.linalg.norm(white)
+        distance = float(np.linalg.norm(white))
         if distance < tolerance:
-            return gaussian._replace(mean=newton)
+            return Mode(gaussian._replace(mean=newton), distance, True)
         step = newton - x
         longest = reach / abs(step).max()
         length = min(1.0, longest)
         while (gain := density(x + length * step)[0] - value) < 0.1 * length * distance**2:
             length /= 2
             if length * distance < tolerance:
-                return gaussian
-        # A parabola gains ½. Down the wall of an exponential, Newton's steps are far too short.
+                return Mode(gaussian, distance, False)
+        # On a quadratic, a full step gains distance²/2. A larger gain means that the curvature
+        # falls, as on the steep side of an exponential, so longer steps are tried.
         if length == 1 and gain > 0.6 * distance**2:
             while (
                 2 * length <= longest and (more := density(x + 2 * length * step)[0] - value) > gain
             ):
                 length, gain = 2 * length, more
         x, reach = x + length * step, reach * _REACH if length == longest else _REACH
-    return gaussian
+    return Mode(gaussian, distance, False)
 
 
 def by_differences(density: Density) -> Curvature:

@@ -101,7 +101,7 @@ class PyroDensity:
             )
             curvature = by_differences(self.density)
             try:
-                laplace = find_mode(self.density, curvature, near.x, tolerance=0.1, iterations=8)
+                laplace = find_mode(self.density, curvature, near.x, tolerance=0.1, iterations=8)[0]
             except (np.linalg.LinAlgError, FloatingPointError):
                 return fallback, None
         misfit = laplace.misfit(self.density)

@@ -23,10 +23,10 @@ from torch.testing import assert_close
 
 from pyrocount.design.checks import check_whole
 from pyrocount.inference import trust
-from pyrocount.inference.draws import check_settings
 from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets
-from pyrocount.inference.nuts import nuts, plan
+from pyrocount.inference.nuts import nuts
 from pyrocount.inference.pyro_density import PyroDensity, check_model, sites
+from pyrocount.inference.settings import Settings
 
 _log = logging.getLogger(__name__)
 
@@ -66,25 +66,13 @@ def sample_posterior(
             posterior is to a Gaussian.
         target_accept: By default chosen likewise, and raised for another run if any draw diverges.
     """
-    check_settings(chains, draws, warmup, target_accept, seed)
+    settings = Settings("nuts", chains, draws, warmup, target_accept, seed=seed, progress=progress)
     bound = _bind(model, model_args, model_kwargs)
     with _isolated(seed):
         check_model(bound)
     with _isolated(seed), pyro.validation_enabled(False):
         target = PyroDensity(bound)
-        approximation, misfit = target.approximate()
-        # With nothing known of the posterior, these are nutpie's own settings.
-        tuning, targets = (400, (0.8, 0.95)) if misfit is None else plan(misfit, len(target.start))
-        result = nuts(
-            target.density,
-            approximation,
-            chains=chains,
-            draws=draws,
-            warmup=warmup or tuning,
-            targets=targets if target_accept is None else (target_accept,),
-            seed=seed,
-            progress=progress,
-        )
+        result = nuts(target.density, target.approximate()[0], settings)
         samples = target.constrain(result.x)
         idata = _convert(bound, samples, result.stats, {"method": "nuts", **result.info})
     latent = dataset({name: _numpy(value) for name, value in samples.items()})

@@ -34,6 +34,11 @@ class Variational(NamedTuple):
     steps: int
     converged: bool
 
+    def push(self, noise: np.ndarray) -> np.ndarray:
+        """The guide's points z for standard normal ones."""
+        is_full = self.factor.ndim == 2
+        return self.shift + (noise @ self.factor.T if is_full else noise * self.factor)
+
 
 def svi(density: Density, *, seed: int, progress: bool) -> Variational:
     """Fit a Gaussian guide, starting from the standard normal. The gradient may be noisy.

@@ -16,10 +16,12 @@ from scipy import fft
 from scipy.special import ndtri
 
 from pyrocount.exceptions import ConvergenceWarning
+from pyrocount.kernels.compiling import jit
+from pyrocount.kernels.threads import on_threads
 
 RHAT_LIMIT = 1.01
 ESS_PER_CHAIN = 100
-_BLOCK = 256
+_BLOCK = 2**16  # numbers that a thread works on at once
 
 
 def warn(problems: Iterable[str]) -> None:
@@ -41,7 +43,7 @@ def chain_problems(posterior: xr.Dataset, diverging: np.ndarray) -> list[str]:
         return [*problems, f"{draws} draws a chain are too few to check. Raise draws."]
 
     arrays = [v.values.reshape(chains, draws, -1) for v in posterior.data_vars.values()]
-    rhat, ess = rhat_and_ess(np.concatenate(arrays, -1))
+    rhat, ess = rhat_and_ess(*arrays)
     # Among many parameters some pass 1.01 by chance, so the limit grows slowly with their number.
     if rhat.max() > 1 + (RHAT_LIMIT - 1) * max(1, np.log10(len(rhat))):
         problems.append(
@@ -68,30 +70,49 @@ def _label(posterior: xr.Dataset, position: Any) -> str:
     raise IndexError(position)
 
 
-def rhat_and_ess(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rank-normalised split R-hat and bulk ESS of draws (chain, draw, parameter).
+def rhat_and_ess(*arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rank-normalised split R-hat and bulk ESS of draws (chain, draw, parameter), end to end.
 
-    These are ArviZ's, for all parameters at once: its own loop would outlast the sampling.
+    These are ArviZ's, for many parameters at once: its own loop would outlast the sampling.
     """
-    half = x.shape[1] // 2
-    rhat, ess = [], []
-    for start in range(0, x.shape[2], _BLOCK):
-        block = x[:, :, start : start + _BLOCK].transpose(2, 0, 1)
+    chains, draws, _ = arrays[0].shape
+    half, step = draws // 2, max(_BLOCK // (chains * draws), 1)
+    count = 2 * chains * half
+    normal_scores = ndtri((np.arange(2 * count - 1) / 2 + 0.625) / (count + 0.25))
+
+    def scores(x: np.ndarray) -> np.ndarray:
+        result = np.empty_like(x)
+        _score_ranks(x, x.argsort(1), normal_scores, result)
+        return result.reshape(len(x), 2 * chains, half)
+
+    def diagnose(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        block = block.transpose(2, 0, 1)
         split = np.concatenate([block[:, :, :half], block[:, :, -half:]], 1)
-        bulk = _normal_scores(split)
-        folded = _normal_scores(abs(split - np.median(split, (1, 2), keepdims=True)))
-        varies = np.ptp(split, (1, 2)) > 0
-        rhat.append(np.where(varies, np.maximum(_rhat(bulk), _rhat(folded)), 1.0))
-        ess.append(np.where(varies, _ess(bulk), np.inf))
+        split = np.ascontiguousarray(split, np.float64).reshape(len(block), count)
+        with np.errstate(invalid="ignore", divide="ignore"):  # of constants, and of two values
+            bulk, folded = scores(split), scores(abs(split - np.median(split, 1, keepdims=True)))
+            rhat, ess = np.fmax(_rhat(bulk), _rhat(folded)), _ess(bulk)
+        varies = split.max(1) > split.min(1)
+        return np.where(varies, rhat, 1.0), np.where(varies, ess, np.inf)
+
+    parts = [x[:, :, i : i + step] for x in arrays for i in range(0, x.shape[2], step)]
+    rhat, ess = zip(*on_threads(diagnose, parts, each=8), strict=True)
     return np.concatenate(rhat), np.concatenate(ess)
 
 
-def _normal_scores(x: np.ndarray) -> np.ndarray:
-    flat = x.reshape(len(x), -1)
-    count, scores = flat.shape[1], np.empty(flat.shape)
-    quantiles = ndtri((np.arange(count) + 0.625) / (count + 0.25))
-    np.put_along_axis(scores, flat.argsort(1), quantiles[None], 1)
-    return scores.reshape(x.shape)
+@jit
+def _score_ranks(x: np.ndarray, order: np.ndarray, scores: np.ndarray, out: np.ndarray) -> None:
+    """Tied values share their average rank, so ``scores`` has an entry for each half rank."""
+    for row in range(len(x)):
+        first = 0
+        while first < x.shape[1]:
+            last = first
+            value = x[row, order[row, first]]
+            while last + 1 < x.shape[1] and x[row, order[row, last + 1]] == value:
+                last += 1
+            for position in range(first, last + 1):
+                out[row, order[row, position]] = scores[first + last]
+            first = last + 1
 
 
 def _variances(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

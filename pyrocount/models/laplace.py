@@ -14,7 +14,7 @@ from scipy import sparse
 
 from pyrocount.inference.density import Density
 from pyrocount.inference.gaussian import Gaussian, Precision
-from pyrocount.inference.mode import DIFFERENCE, find_mode
+from pyrocount.inference.mode import DIFFERENCE, Mode, find_mode
 from pyrocount.kernels.addresses import Packed
 from pyrocount.models import posterior_loop
 from pyrocount.models.columns import LARGE_TERM
@@ -61,12 +61,12 @@ class Laplace:
         self._smooth = posterior.density(self._rows, smooth=True)
         self._hessian = sparse.csr_array((0, 0))
 
-    def fit(self) -> Gaussian:
+    def fit(self) -> Mode:
         """Also sets the posterior's ``information`` and ``evidence``."""
         theta, scaled = np.zeros(self.posterior.size), self.posterior.layout.scaled
         if len(self.held):
             for _ in range(_SCORING_STEPS):
-                theta, is_settled = self._score(self._mode(theta, tolerance=0.3))
+                theta, is_settled = self._score(self._mode(theta, tolerance=0.3).gaussian)
                 if is_settled:
                     break
             value, sigma, _ = self.posterior.forward(theta)
@@ -76,7 +76,7 @@ class Laplace:
             theta[scaled.raw] = 0
         return self._mode(theta, tolerance=0.01)
 
-    def _mode(self, start: np.ndarray, tolerance: float) -> Gaussian:
+    def _mode(self, start: np.ndarray, tolerance: float) -> Mode:
         iterations = 20 if len(self.loose) else 200
         return find_mode(
             self._smooth, self.curvature, start, tolerance=tolerance, iterations=iterations

@@ -1,32 +1,29 @@
 import _thread
 import itertools
+import os
 import threading
+from dataclasses import replace
 
 import arviz
 import numpy as np
 import pytest
 
+from pyrocount.inference.chains import usable_cpus
 from pyrocount.inference.density import Density
 from pyrocount.inference.gaussian import Gaussian
 from pyrocount.inference.inference_data import dataset
 from pyrocount.inference.mode import by_differences, find_mode
 from pyrocount.inference.nuts import nuts
+from pyrocount.inference.settings import Settings
 from pyrocount.inference.trust import chain_problems, rhat_and_ess
 from tests.inference.helpers import COVARIANCE, MEAN, normal
 
-SETTINGS = {
-    "chains": 2,
-    "draws": 1000,
-    "warmup": 150,
-    "targets": (0.8,),
-    "seed": 0,
-    "progress": False,
-}
+SETTINGS = Settings(chains=2, warmup=150, progress=False)
 
 
 def test_samples_a_gaussian():
     density = normal()
-    result = nuts(density, find_mode(density, by_differences(density), MEAN + 3), **SETTINGS)
+    result = nuts(density, find_mode(density, by_differences(density), MEAN + 3).gaussian, SETTINGS)
     sd = np.sqrt(COVARIANCE.diagonal())
     assert result.x.shape == (2, 1000, 3)
     assert (abs(result.x.mean((0, 1)) - MEAN) < 4 * sd / np.sqrt(rhat_and_ess(result.x)[1])).all()
@@ -36,9 +33,10 @@ def test_samples_a_gaussian():
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
-def test_divergences_raise_the_target():
+def test_divergences_raise_the_target(monkeypatch):
+    monkeypatch.setattr("pyrocount.inference.nuts.plan", lambda *_: (150, (0.3, 0.99)))
     wall = Density.from_python(lambda x: (x[0] / 4 - np.exp(x[0]), 0.25 - np.exp(x)), 1)
-    result = nuts(wall, Gaussian.standard(np.zeros(1)), **SETTINGS | {"targets": (0.3, 0.99)})
+    result = nuts(wall, Gaussian.standard(np.zeros(1)), SETTINGS)
     assert result.info["target_accept"] == 0.99
     assert not result.stats["diverging"].any()
 
@@ -53,7 +51,7 @@ def test_an_error_in_the_density_reaches_the_caller(calls):
         return -0.5 * x @ x, -x
 
     with pytest.raises(ZeroDivisionError, match="in the density"):
-        nuts(Density.from_python(density, 2), Gaussian.standard(np.zeros(2)), **SETTINGS)
+        nuts(Density.from_python(density, 2), Gaussian.standard(np.zeros(2)), SETTINGS)
 
 
 def test_ctrl_c_raises_and_stops_the_chains():
@@ -68,7 +66,7 @@ def test_ctrl_c_raises_and_stops_the_chains():
         nuts(
             Density.from_python(density, 2),
             Gaussian.standard(np.zeros(2)),
-            **SETTINGS | {"draws": 10**6},
+            replace(SETTINGS, draws=10**6),
         )
     stopped = next(counter)
     threading.Event().wait(0.1)
@@ -89,6 +87,23 @@ def test_rhat_and_ess_are_arvizs(correlation):
     data, (rhat, ess) = dataset({"x": x}), rhat_and_ess(x)
     np.testing.assert_allclose(rhat, arviz.rhat(data)["x"], rtol=1e-4)
     np.testing.assert_allclose(ess, arviz.ess(data)["x"], rtol=0.01)
+
+
+def test_tied_draws_share_their_rank():
+    x = np.random.default_rng(0).poisson([0.3, 2, 20], (4, 1000, 3))
+    data, (rhat, ess) = dataset({"x": x}), rhat_and_ess(x)
+    np.testing.assert_allclose(rhat, arviz.rhat(data)["x"], rtol=1e-4)
+    np.testing.assert_allclose(ess, arviz.ess(data)["x"], rtol=0.01)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_chains_count_only_the_cpus_that_the_process_may_use():
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        assert usable_cpus() == 1
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def test_problems_name_the_worst_parameter():

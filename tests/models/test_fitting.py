@@ -20,14 +20,12 @@ def assert_agrees(fit, exact):
     np.testing.assert_allclose(ours.std((0, 1)), sd, rtol=0.2)
 
 
-@pytest.mark.parametrize("corrected", [True, False])
+@pytest.mark.parametrize("checked_rows", [fitting.CHECKED_ROWS, 0])
 @pytest.mark.parametrize("options", APPROXIMATIONS, ids=str)
-def test_approximations_agree_with_nuts(options, corrected, monkeypatch):
-    if not corrected:
-        monkeypatch.setattr(fitting, "CHECKED_ROWS", 1e5)
+def test_approximations_agree_with_nuts(options, checked_rows, monkeypatch):
+    monkeypatch.setattr(fitting, "CHECKED_ROWS", checked_rows)
     model = model_of("tweedie", data=portfolio(800), exposure="years")
     fit = model.fit(**options, progress=False)
-    assert fit.idata.posterior.attrs["corrected"] == corrected
     assert not fit.problems
     assert_agrees(fit, model.fit(progress=False))
     assert "power" in fit.summary().index
@@ -111,7 +109,7 @@ def test_a_learned_power_on_counts_says_so():
 def test_past_the_dense_limit_nuts_still_samples_and_laplace_refuses(monkeypatch):
     model = model_of("poisson", "x + area + C(site) + C(crew)")
     exact = model.fit(progress=False)
-    monkeypatch.setattr(fitting, "DENSE_LIMITS", dict.fromkeys(fitting.METHODS, 5))
+    monkeypatch.setattr(fitting, "DENSE_LIMITS", dict.fromkeys(fitting.DENSE_LIMITS, 5))
     assert_agrees(model.fit(progress=False), exact)
     with pytest.raises(ValueError, match=r'at most 5 .*has 12.*method="nuts"'):
         model.fit("laplace")
