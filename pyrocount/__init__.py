@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pyrocount import distributions, losses
 from pyrocount.distributions import *  # noqa: F403
-from pyrocount.exceptions import ConvergenceWarning
+from pyrocount.exceptions import ConvergenceWarning, MisfitWarning
 from pyrocount.losses import *  # noqa: F403
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ __all__ = [
     "ConvergenceWarning",
     "ElasticNetPrior",
     "HorseshoePrior",
+    "MisfitWarning",
     "compare",
     "elastic_net",
     "elastic_net_cv",

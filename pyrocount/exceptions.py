@@ -1,5 +1,9 @@
-"""The package's own warning."""
+"""The package's own warnings."""
 
 
 class ConvergenceWarning(UserWarning):
     """A fit should not be trusted as it stands. The message says why, and what to try."""
+
+
+class MisfitWarning(UserWarning):
+    """The model does not suit the data, so its intervals or predictions mislead."""

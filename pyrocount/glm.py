@@ -21,7 +21,7 @@ from pyrocount.models.shards import Shards
 from pyrocount.models.spec import Names
 from pyrocount.models.statistics import summarise
 from pyrocount.models.template import glm_model
-from pyrocount.results import Fit
+from pyrocount.results import Fit, misfit
 
 
 class GLM:
@@ -142,8 +142,6 @@ class GLM:
         for name, columns in self.statistics.columns.items():
             if not columns.all_compared and (coef := Names.of(name).coef) not in (priors or {}):
                 notes.append(NOT_COMPARED.format(name=coef, count=len(columns.scale)))
-        if "power" in self.spec.constants and self.statistics.like_counts:
-            notes.append(fitting.INTEGER_OUTCOME)
         for note in dict.fromkeys(notes):
             warnings.warn(note, stacklevel=3)
 
@@ -203,7 +201,8 @@ class GLM:
         seed: int = 0,
         progress: bool = True,
     ) -> Fit:
-        """Draw from the posterior. A fit that cannot be trusted gives a ``ConvergenceWarning``.
+        """Draw from the posterior. A fit that cannot be trusted gives a ``ConvergenceWarning``,
+        and a model that does not suit the data a ``MisfitWarning``.
 
         Args:
             method: ``"nuts"``; or ``"svi"`` or ``"laplace"``, which are Gaussian approximations.
@@ -224,7 +223,11 @@ class GLM:
                 idata, problems = fitting.fit(*model, settings)
             else:
                 idata, problems = sharded.fit(*model, settings, shards)
+        rows = self.rows if shards is None else None
+        misfits = misfit.misfit_problems(self.spec, rows, self._data, idata["posterior"])
         trust.warn(problems)
+        misfit.warn(misfits)
+        problems = problems + misfits
         return Fit(self.spec, self.rows, idata, self._data, problems, is_shard=shards is not None)
 
     def __repr__(self) -> str:

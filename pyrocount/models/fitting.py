@@ -27,11 +27,6 @@ DENSE_LIMITS = {"nuts": 1000, "svi": 4000, "laplace": 4000}
 CHECKED_ROWS = 4e8
 """Rows × evaluations that importance sampling may spend."""
 
-INTEGER_OUTCOME = (
-    "The outcome holds only whole numbers, so a learned Tweedie power runs to 1. For counts use "
-    'family="nb2" (NB2); otherwise fix power=, or use the unrounded amounts.'
-)
-
 
 def build_likelihood(
     spec: ModelSpec, rows: Rows, statistics: Statistics, device: Any = None
@@ -53,14 +48,14 @@ def fit(
 ) -> tuple[InferenceData, list[str]]:
     """ArviZ's object, and the reasons not to trust it."""
     posterior = build_posterior(spec, rows, prior, statistics, settings.device)
-    groups, problems = draw(spec, posterior, statistics, settings)
+    groups, problems = draw(spec, posterior, settings)
     assert rows.y is not None
     groups["observed_data"] = dataset({"y": rows.y}, {"y": ["obs"]}, sampled=False)
     return from_datasets(groups), problems
 
 
 def draw(
-    spec: ModelSpec, posterior: Posterior, statistics: Statistics, settings: Settings
+    spec: ModelSpec, posterior: Posterior, settings: Settings
 ) -> tuple[dict[str, xr.Dataset], list[str]]:
     """ArviZ's groups that hold no rows, and the reasons not to trust them."""
     settings.check_size(posterior.size)
@@ -77,9 +72,6 @@ def draw(
 
     draws = groups["posterior"]
     draws.attrs["priors"] = "\n".join(posterior.prior.describe(spec.coords, spec.dims))
-    learned = statistics.all_integer and "power" in draws
-    if learned and (statistics.like_counts or np.median(draws["power"].values) < 1.05):
-        problems.append(INTEGER_OUTCOME)
     return groups, problems
 
 

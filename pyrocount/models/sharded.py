@@ -115,7 +115,7 @@ def fit(
     own = fitting.build_likelihood(spec, rows, statistics, settings.device)
     whole = ShardedLikelihood(own, shards)
     groups, problems = shards.lead(
-        lambda: fitting.draw(spec, Posterior(prior, whole), statistics, settings),
+        lambda: fitting.draw(spec, Posterior(prior, whole), settings),
         Shard(own, shards.rank),
     )
     groups["posterior"].attrs |= {"shards": shards.size, "rows": sum(shards.gather(len(rows)))}

@@ -14,8 +14,6 @@ from pyrocount.models.columns import Columns, study_columns
 from pyrocount.models.rows import Rows, cuts
 from pyrocount.models.spec import ModelSpec
 
-_SMALL_COUNT = 30  # near power 1, a Tweedie density has a spike at each count up to about this
-
 
 @dataclass
 class Statistics:
@@ -26,16 +24,12 @@ class Statistics:
         log_level: The log mean outcome per unit of exposure.
         log_volume: The log mean of weight × exposure.
         positives: How many outcomes are above zero.
-        all_integer: Whether every outcome is a whole number.
-        like_counts: Whether, besides, most of those above zero are small.
     """
 
     log_rate: float
     log_level: float
     log_volume: float
     positives: float
-    all_integer: bool
-    like_counts: bool
     columns: dict[str, Columns]
 
 
@@ -50,15 +44,14 @@ def summarise(spec: ModelSpec, rows: Rows, gather: Gather = alone) -> Statistics
     def add_up(cut: slice) -> np.ndarray:
         y, weight, times = cast(np.ndarray, rows.y)[cut], weights[cut], repeats[cut]
         volume = weight.sum() if rows.exposure is None else weight @ rows.exposure[cut]
-        sums = [weight @ y, volume, len(y), np.count_nonzero(y != np.rint(y))]
-        return np.array([*sums, times @ (y > 0), times @ (y > _SMALL_COUNT)])
+        return np.array([weight @ y, volume, len(y), times @ (y > 0)])
 
     with blas_for(max(design.matrix.shape[1] for design in rows.designs.values())):
         sums = total(gather, sum(on_threads(add_up, cuts(len(rows), 0))))
         columns = {
             name: study_columns(design, repeats, gather) for name, design in rows.designs.items()
         }
-    amount, total_volume, n_rows, fractions, positives, large = sums
+    amount, total_volume, n_rows, positives = sums
     if amount == 0 and not spec.family.is_count:
         raise ValueError(
             "The outcome is 0 in every row, which tells a Tweedie model nothing of its scale. "
@@ -74,7 +67,5 @@ def summarise(spec: ModelSpec, rows: Rows, gather: Gather = alone) -> Statistics
         log_level=float(log_level),
         log_volume=float(np.log(total_volume / n_rows)),
         positives=float(positives),
-        all_integer=not fractions,
-        like_counts=not fractions and bool(2 * large <= positives),
         columns=columns,
     )

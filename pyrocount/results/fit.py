@@ -14,7 +14,7 @@ import xarray as xr
 from pyrocount.design import is_frame, read_once
 from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets, to_datasets
 from pyrocount.models import ModelSpec, Rows
-from pyrocount.results import checks, effects, loo, plots, predictions, storage, tables
+from pyrocount.results import checks, effects, loo, misfit, plots, predictions, storage, tables
 from pyrocount.results.display import Display
 from pyrocount.results.sweep import Samples, Sweep
 from pyrocount.results.training import Training
@@ -51,7 +51,7 @@ class Fit:
 
     Attributes:
         idata: The installed ArviZ's object, with posterior, sample_stats and observed_data.
-        problems: Why the draws may not be trusted, each with what to try.
+        problems: Why the draws or the intervals may not be trusted, each with what to try.
 
     A fit over several processes has no training data, since no process holds it all. Pass ``data``,
     or see :meth:`local`.
@@ -302,6 +302,7 @@ class Fit:
                 given["y"] = self.spec.outcome
             data = read_once(data)
             rows = self.spec.rows(data, group_effects=group_effects, **given)
+            misfit.warn(misfit.range_problems(self.spec, data), stacklevel=4)
         return Sweep.of(self.spec, rows, self._samples.thinned(num_draws), seed)
 
     def _display(self) -> Display:

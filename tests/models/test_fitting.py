@@ -99,13 +99,6 @@ def test_untrustworthy_fits_say_so():
         wide.fit("laplace")
 
 
-def test_a_learned_power_on_counts_says_so():
-    with pytest.warns(UserWarning, match="runs to 1.*nb2"):
-        model = GLM("count ~ x", portfolio(), "tweedie")
-    with pytest.warns(ConvergenceWarning, match="runs to 1"):
-        model.fit(progress=False)
-
-
 def test_past_the_dense_limit_nuts_still_samples_and_laplace_refuses(monkeypatch):
     model = model_of("poisson", "x + area + C(site) + C(crew)")
     exact = model.fit(progress=False)
