@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import re
 import sys
 from collections.abc import Callable
@@ -11,7 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite import binding
 from numba import extending
+from numba.core import ccallback, sigutils
+
+from pyrocount.kernels.cache import digest, disk_cache
+
+if sys.platform == "win32":
+    # LLVM may move a function's prologue past its first branch. On Windows the prologue of a large
+    # frame calls __chkstk, which overwrites r10 and r11, and by then they may hold live values.
+    binding.set_option("pyrocount", "-enable-shrink-wrap=false")
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 """Sums may be reordered, so that they are vectorised. NaN and infinity keep their meaning."""
@@ -25,7 +33,7 @@ intrinsic: Any = extending.intrinsic  # its type hints count an argument that ca
 
 
 def cached(compiler: Callable[..., Any], *args: Any, **options: Any) -> Callable[[Any], Any]:
-    """A numba decorator that caches on disk, unless no cache folder is writable.
+    """``numba.njit`` or ``numba.cfunc`` with these arguments, and with the cache of :mod:`.cache`.
 
     numba notices edits to a function's own file, but not to what it inlines from others. So the
     name that it files the function under carries a digest of all that its module imports.
@@ -33,18 +41,18 @@ def cached(compiler: Callable[..., Any], *args: Any, **options: Any) -> Callable
 
     def decorate(function: Any) -> Any:
         function.__qualname__ += f"_{source_digest(function.__module__)}"
-        try:
-            return compiler(*args, cache=True, **options)(function)
-        except RuntimeError as error:
-            if "no locator available" not in str(error):
-                raise
-            return compiler(*args, **options)(function)
+        if compiler is numba.cfunc:  # which would compile before it could be given the cache
+            compiled = ccallback.CFunc(function, sigutils.normalize_signature(*args), {}, options)
+            compiled._cache = disk_cache(function)
+            compiled.compile()
+            return compiled
+        dispatcher = compiler(**options)(function)
+        dispatcher._cache = disk_cache(function)
+        for signature in args:
+            dispatcher.compile(signature)
+        return dispatcher
 
     return decorate
-
-
-def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
 
 
 @functools.cache
