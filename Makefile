@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench peers
+.PHONY: demo test test-windows lint docs bench peers
 
 demo: .venv/installed
 	$(BIN)/python examples/quickstart.py
 
 test: .venv/installed
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2
+
+test-windows:
+	.ci/wine -m pytest -q tests/kernels tests/distributions tests/losses tests/test_glm.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
