@@ -2,145 +2,103 @@
 
 from __future__ import annotations
 
-import re
+import itertools
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
 
-ELEMENTWISE = ("I", "log", "log1p", "exp", "sqrt")
-# Each transform's options, in positional order.
-TRANSFORMS = {
-    "scale": ("center", "scale"),
-    "poly": ("degree", "raw"),
-    "bs": ("df", "knots", "degree", "lower_bound", "upper_bound"),
-    "cr": ("df", "knots", "lower_bound", "upper_bound"),
-}
+from pyrocount.design.expressions import LANGUAGE, ExpressionParser, Token, fail, tokenize
+from pyrocount.design.functions import CONSTANTS, is_known
+from pyrocount.design.syntax import Bar, Call, Formula, Node, Product, Scope, column_node
+
 MAX_TERMS = 100_000
-MAX_DEPTH = 100
 
-_LANGUAGE = (
-    "A formula has + - : *, `backticked` names, C() or factor(), I(), log, log1p, exp, sqrt, "
-    "scale, poly, bs, cr, offset() and (1|group); compute anything else as a column of the data."
-)
-_TOKEN = re.compile(
-    r"""\s*(?:
-        (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?(?![\w.]))
-      | (?P<name>[^\W\d][\w.]*)
-      | `(?P<quoted>[^`]+)`
-      | (?P<symbol>\*\*|[<>=!]=|\S)
-    )""",
-    re.VERBOSE,
-)
-_PRECEDENCE = {
-    **dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), 1),
-    **{"+": 2, "-": 2, "*": 3, "/": 3, "**": 5, "^": 5},
-}
-_UNARY_PRECEDENCE = 4
-_TRUTH = {"True": True, "TRUE": True, "False": False, "FALSE": False}
+_Terms = dict[frozenset[Node], Product]  # by their set of variables, since a:b is b:a
+_CROSSING = (":", "*", "/", "^", "**")
+_ALONE = "a group effect must be added alone, as in + (1|group)."
 
 
-@dataclass(frozen=True)
-class Node:
-    """An expression: a column, a number, or an operator or function with its arguments."""
-
-    kind: str  # "column", "number", "C", an operator or a function's name
-    args: tuple[Node, ...] = ()
-    value: Any = None  # a column's name, a number, or a transform's (option, value) pairs
-    label: str = field(default="", compare=False)
-
-    def walk(self) -> list[Node]:
-        """Every node of the expression, arguments first."""
-        return [node for arg in self.args for node in arg.walk()] + [self]
-
-    def columns(self) -> list[str]:
-        return [node.value for node in self.walk() if node.kind == "column"]
-
-
-def column_node(name: str) -> Node:
-    return Node("column", value=name, label=name)
-
-
-class Formula(NamedTuple):
-    """A parsed formula. A term is a product of variables; terms come lowest order first."""
-
-    outcome: str | None
-    intercept: bool
-    terms: tuple[tuple[Node, ...], ...]
-    offsets: tuple[Node, ...] = ()
-    groups: tuple[str, ...] = ()
-
-
-class _Token(NamedTuple):
-    kind: str
-    text: str
-    start: int
-    stop: int
-
-
-# Terms by their set of variables, since a:b is b:a.
-_Terms = dict[frozenset[Node], tuple[Node, ...]]
-
-
-def parse_formula(text: str, one_sided: bool = False) -> Formula:
+def parse_formula(text: str, one_sided: bool = False, scope: Scope | None = None) -> Formula:
     """Parse ``"y ~ terms"``, or ``"~ terms"`` if `one_sided`.
 
     Example:
-        >>> formula = parse_formula("claims ~ age * area + (1|region)")
-        >>> [":".join(node.label for node in term) for term in formula.terms], formula.groups
-        (['age', 'area', 'age:area'], ('region',))
+        >>> formula = parse_formula("claims ~ age * area + (1|region) + s(value, k=5)")
+        >>> [":".join(node.label for node in term) for term in formula.terms]
+        ['age', 'area', 'age:area']
+        >>> [summand.text for summand in formula.special]
+        ['(1|region)', 's(value, k=5)']
     """
+    return _Parser(text, scope or Scope()).formula(one_sided)
+
+
+def parse_on_data(
+    text: str, one_sided: bool, columns: Sequence[str], reserved: Collection[str] = ()
+) -> Formula:
+    """Parse a formula for a frame with these columns, of which "." leaves out the `reserved`."""
     if not isinstance(text, str):
         raise TypeError(f'formula must be text such as "y ~ x", got {type(text).__name__}.')
-    return _Parser(text).formula(one_sided)
+    tokens, present = tokenize(text), set(columns)
+    _refuse_unquoted_names(text, tokens, present)
+    names = {token.text for token in tokens if token.kind == "name"}
+    constants = tuple(name for name in CONSTANTS if name in names and name not in present)
+    parser = _Parser(text, Scope((), constants))
+    formula = parser.formula(one_sided)
+    for name in parser.removed:
+        if name not in present:
+            fail(text, f"it removes {name!r}, which is not a column of the data. Correct the name.")
+    if not parser.has_dot:
+        return formula
+    taken = {formula.outcome, *reserved}
+    taken.update(name for offset in formula.offsets for name in offset.columns())
+    for summand in formula.special:
+        if isinstance(summand, Bar):
+            taken.update(*summand.groups)
+        else:
+            taken.update(summand.columns())
+    dot = tuple(name for name in columns if name not in taken)
+    return parse_formula(text, one_sided, Scope(dot, constants))
 
 
-class _Parser:
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self.tokens = [
-            _Token(kind, match[kind], match.start(kind) - (kind == "quoted"), match.end())
-            for match in _TOKEN.finditer(text.rstrip())
-            if (kind := match.lastgroup)
-        ]
-        self.tokens += [_Token("end", "", len(text), len(text))] * 3
-        self.unquoted = tuple(t.text if t.kind != "quoted" else None for t in self.tokens)
-        self.at = 0
-        self.depth = 0
-        self.intercept = True
-        self.offsets: list[Node] = []
-        self.groups: list[str] = []
+def _refuse_unquoted_names(text: str, tokens: list[Token], columns: set[str]) -> None:
+    """A column such as ``age-group`` would be read as an operation on others."""
+    odd = {name for name in columns if not name.isidentifier() and any(map(str.isalpha, name))}
+    lengths = sorted({len(name) for name in odd}, reverse=True)
+    stops = {token.stop for token in tokens}
+    for token, length in itertools.product(tokens, lengths):
+        name, stop = text[token.start : token.start + length], token.start + length
+        is_call = is_known(token.text) and name.startswith(f"{token.text}(")
+        is_misread = stop > token.stop or token.kind == "symbol"
+        if name in odd and stop in stops and is_misread and not is_call:
+            fail(
+                text,
+                f"{name!r} is a column of the data, so write it in backticks: `{name}`. If you "
+                "mean an operation on other columns, space it differently.",
+            )
 
-    def fail(self, problem: str) -> NoReturn:
-        shown = self.text if len(self.text) < 200 else self.text[:200] + "..."
-        raise ValueError(f"In the formula {shown!r}: {problem}")
 
-    def unexpected(self, advice: str = _LANGUAGE) -> NoReturn:
-        token = self.tokens[self.at]
-        if token.kind == "end":
-            self.fail(f"it ends too early. {advice}")
-        self.fail(f"{token.text!r} at position {token.start} is not allowed there. {advice}")
+@dataclass
+class _Summands:
+    """What a sum holds beside its fixed terms."""
 
-    def sees(self, *texts: str) -> bool:
-        return self.unquoted[self.at : self.at + len(texts)] == texts
+    intercept: bool = True
+    offsets: list[Node] = field(default_factory=list)
+    special: list[Call | Bar] = field(default_factory=list)
 
-    def accept(self, *texts: str) -> bool:
-        found = self.sees(*texts)
-        self.at += len(texts) * found
-        return found
 
-    def expect(self, text: str, advice: str = _LANGUAGE) -> None:
-        if not self.accept(text):
-            self.unexpected(advice)
-
-    def name(self, advice: str = _LANGUAGE) -> str:
-        if self.tokens[self.at].kind not in ("name", "quoted"):
-            self.unexpected(advice)
-        self.at += 1
-        return self.tokens[self.at - 1].text
-
-    def descend(self) -> None:
-        self.depth += 1
-        if self.depth > MAX_DEPTH:
-            self.fail(f"it nests more than {MAX_DEPTH} deep. Compute the term as a column.")
+class _Parser(ExpressionParser):
+    def __init__(self, text: str, scope: Scope) -> None:
+        super().__init__(text, scope.constants)
+        self.scope = scope
+        self.has_dot = False
+        self.removed: list[str] = []
+        self.bars: set[int] = set()  # the opening parentheses that directly hold a bar
+        opened = []
+        for at, symbol in enumerate(self.unquoted):
+            if symbol == "(":
+                opened.append(at)
+            elif symbol == ")" and opened:
+                opened.pop()
+            elif symbol in ("|", "||") and opened:
+                self.bars.add(opened[-1])
 
     def formula(self, one_sided: bool) -> Formula:
         outcome = None
@@ -153,154 +111,155 @@ class _Parser:
             )
             outcome = self.name(advice)
             self.expect("~", advice)
-        terms = tuple(sorted(self.sum(top=True).values(), key=len))
-        if self.tokens[self.at].kind != "end":
+        rest = _Summands()
+        terms = _by_order(self.sum(rest))
+        if self.sees("|"):
+            self.unexpected(
+                'Give the zero part its own formula: "y ~ x" with gate="~ z", in a zero-inflated '
+                "family. A group effect needs parentheses: (1|group)."
+            )
+        if self.token.kind != "end":
             self.unexpected()
-        nodes = [node for term in terms for node in term] + self.offsets
-        if outcome in self.groups or any(outcome in node.columns() for node in nodes):
+        offsets, special = tuple(dict.fromkeys(rest.offsets)), tuple(dict.fromkeys(rest.special))
+        parts: list[Node | Call | Bar] = [*{*itertools.chain(*terms)}, *offsets, *special]
+        if any(outcome in part.columns() for part in parts):
             self.fail(f"the outcome {outcome!r} is also on the right side. Remove it there.")
-        groups = tuple(dict.fromkeys(self.groups))
-        return Formula(outcome, self.intercept, terms, tuple(dict.fromkeys(self.offsets)), groups)
+        return Formula(outcome, rest.intercept, terms, offsets, special, self.scope)
 
-    def sum(self, top: bool = False) -> _Terms:
+    def sum(self, rest: _Summands | None = None) -> _Terms:
+        """Only a whole side of a formula or bar has a `rest`."""
         terms: _Terms = {}
         adding = not self.accept("-")
         while True:
-            if top and (self.sees("1") or self.sees("0")):
-                self.intercept = self.sees("1") == adding
-                self.at += 1
-            elif top and adding and self.accept("offset", "("):
-                self.offsets.append(self.expression())
-                self.expect(")")
-            elif top and adding and self.accept("(", "1", "|"):
-                advice = "A group effect is (1|column); join several columns into one first."
-                self.groups.append(self.name(advice))
-                self.expect(")", advice)
+            if rest and (self.sees("1") or self.sees("0")):
+                rest.intercept = (self.take().text == "1") == adding
+            elif rest and adding and self.sees("offset", "("):
+                rest.offsets += self.column_or_call().args
+            elif rest and adding and self.at in self.bars:
+                rest.special.append(self.bar())
+            elif rest and adding and self.sees_name_before("(") and not is_known(self.token.text):
+                rest.special.append(self.call())
+            elif adding:
+                self.add(terms, self.product())
             else:
-                for key, term in self.product().items():
-                    if adding:
-                        terms.setdefault(key, term)
-                    else:
-                        terms.pop(key, None)
-            if not (self.sees("+") or self.sees("-")):
+                for key in self.product():
+                    terms.pop(key, None)
+                    self.removed += [name for node in key for name in node.columns()]
+            if self.accept("-") or self.accept("+", "-"):
+                adding = False
+            elif not (adding := self.accept("+")):
                 return terms
-            adding = self.sees("+")
-            self.at += 1
+
+    def call(self) -> Call:
+        first = self.take()
+        args, options = self.arguments()
+        if self.unquoted[self.at] in _CROSSING:
+            self.fail(f"{first.text}() is not a known function in an interaction. {LANGUAGE}")
+        named = tuple(sorted(options.items()))
+        return Call(first.text, tuple(args), named, self.source(first), first.start)
+
+    def bar(self) -> Bar:
+        opening, rest = self.take(), _Summands()
+        self.descend()
+        terms = _by_order(self.sum(rest))
+        left = "~ " + self.text[opening.stop : self.token.start].strip()
+        if rest.offsets or rest.special or not (terms or rest.intercept):
+            self.fail("left of a bar stand an intercept or plain terms, as in (1 + x|group).")
+        if correlated := not self.accept("||"):
+            self.expect("|")
+        advice = "Right of a bar stand columns: (1|a), (1|a:b) or (1|a/b)."
+        groups = _by_order(self.product())
+        self.expect(")", advice)
+        self.depth -= 1
+        nodes = list(itertools.chain(*groups))
+        if not nodes or any(n.kind != "column" and n != _as_factor(n.label) for n in nodes):
+            self.fail(advice)
+        if self.unquoted[self.at] in _CROSSING:
+            self.fail(_ALONE)
+        return Bar(
+            rest.intercept,
+            terms,
+            tuple(tuple(dict.fromkeys(node.label for node in group)) for group in groups),
+            correlated,
+            tuple(dict.fromkeys(node.label for node in nodes if node.kind == "C")),
+            left,
+            self.source(opening),
+            opening.start,
+        )
 
     def product(self) -> _Terms:
         terms = self.interaction()
-        while self.accept("*"):
-            right = self.interaction()
-            for key, term in (right | self.cross(terms, right)).items():
-                terms.setdefault(key, term)
+        while self.sees("*") or self.sees("/"):
+            operator, right = self.take().text, self.interaction()
+            if operator == "*":
+                self.add(terms, right | self.cross(terms, right))
+            else:  # nested within all that is on the left
+                outer = tuple(dict.fromkeys(itertools.chain(*terms.values())))
+                self.add(terms, self.cross({frozenset(outer): outer}, right))
         return terms
 
     def interaction(self) -> _Terms:
-        terms = self.variable()
+        terms = self.power()
         while self.accept(":"):
-            terms = self.cross(terms, self.variable())
+            terms = self.cross(terms, self.power())
         return terms
+
+    def power(self) -> _Terms:
+        first, base = self.token, self.variable()
+        if not (self.accept("^") or self.accept("**")):
+            return base
+        if not (self.token.kind == "number" and self.token.text.isdecimal()) or self.sees("0"):
+            self.unexpected("(a + b + c)^2 crosses terms; for arithmetic, write I(x^0.5).")
+        order = float(self.take().text)
+        if len(base) == 1 and not self.has_dot:
+            self.fail(f"^ crosses terms. For a power, write I({self.source(first)}).")
+        terms = base
+        for _ in range(int(min(order, len(base))) - 1):
+            terms = self.cross(terms, base)
+        return terms
+
+    def add(self, terms: _Terms, more: _Terms) -> None:
+        for key, term in more.items():
+            terms.setdefault(key, term)
+        self.limit(len(terms))
 
     def cross(self, left: _Terms, right: _Terms) -> _Terms:
-        if len(left) * len(right) > MAX_TERMS:
-            self.fail(f"it expands to more than {MAX_TERMS:,} terms. Use fewer interactions.")
+        self.limit(len(left) * len(right) // 10)  # bounds the work where most pairs coincide
         terms: _Terms = {}
-        for a in left.values():
-            for b in right.values():
-                terms.setdefault(frozenset(a + b), tuple(dict.fromkeys(a + b)))
+        for key, a in left.items():
+            for other, b in right.items():
+                if (both := key | other) not in terms:
+                    terms[both] = tuple(dict.fromkeys(a + b))
+            self.limit(len(terms))
         return terms
 
+    def limit(self, count: int) -> None:
+        if count > MAX_TERMS:
+            self.fail(f"it expands to more than {MAX_TERMS:,} terms. Use fewer interactions.")
+
     def variable(self) -> _Terms:
+        if self.at in self.bars:
+            self.fail(_ALONE)
         if self.accept("("):
             self.descend()
-            close = next(t for t in self.tokens[self.at :] if t.text in ("|", ")", ""))
-            if close.text == "|":
-                self.fail("a group effect must be a random intercept, added alone: + (1|group).")
             terms = self.sum()
             self.expect(")")
             self.depth -= 1
             return terms
-        if self.accept("C", "(") or self.accept("factor", "("):
-            advice = 'C() takes one column; set base levels with reference={"column": level}.'
-            name = self.name(advice)
-            self.expect(")", advice)
-            node = Node("C", (column_node(name),), label=name)
-        else:
-            node = self.column_or_call(whole_term=True)
+        if self.accept("."):
+            self.has_dot = True
+            return {frozenset([node]): (node,) for node in map(column_node, self.scope.dot)}
+        node = self.column_or_call()
+        if node.kind == "offset":
+            self.fail("offset() cannot be used there. Add it as a term of its own.")
+        if not node.columns():
+            self.fail(f"{node.label} is constant: a function must be applied to a column.")
         return {frozenset([node]): (node,)}
 
-    def column_or_call(self, whole_term: bool = False) -> Node:
-        first = self.tokens[self.at]
-        name = self.name()
-        if first.kind == "quoted" or not self.accept("("):
-            return column_node(name)
-        if name in ("offset", "C", "factor") or (name in ("poly", "bs", "cr") and not whole_term):
-            self.fail(f"{name}() cannot be used there. Add it as a term of its own.")
-        if name not in ELEMENTWISE and name not in TRANSFORMS:
-            self.fail(f"{name}() is not a known function. {_LANGUAGE}")
-        argument, options = self.expression(), self.options(name)
-        if not argument.columns():
-            self.fail(f"{name}() must be applied to a column.")
-        return Node(name, (argument,), options, self.source(first))
 
-    def source(self, first: _Token) -> str:
-        return self.text[first.start : self.tokens[self.at - 1].stop]
+def _as_factor(name: str) -> Node:
+    return Node("C", (column_node(name),))
 
-    def options(self, function: str) -> tuple[tuple[str, Any], ...]:
-        names = TRANSFORMS.get(function, ())
-        advice = f"{function}() takes " + ", ".join(["one expression", *names]) + "."
-        options: dict[str, Any] = {}
-        while names and self.accept(","):
-            free = [name for name in names if name not in options]
-            given = next((name for name in free if self.accept(name, "=")), None)
-            if not free:
-                self.unexpected(advice)
-            options[given or free[0]] = self.constant(advice)
-        self.expect(")", advice)
-        return tuple(sorted(options.items()))
 
-    def constant(self, advice: str) -> Any:
-        """A number, a truth value or a list of numbers."""
-        for word, truth in _TRUTH.items():
-            if self.accept(word):
-                return truth
-        for *opening, closing in (["[", "]"], ["(", ")"], ["c", "(", ")"]):
-            if self.accept(*opening):
-                numbers = [self.number(advice)]
-                while self.accept(","):
-                    numbers.append(self.number(advice))
-                self.expect(closing, advice)
-                return tuple(numbers)
-        return self.number(advice)
-
-    def number(self, advice: str = _LANGUAGE) -> float:
-        sign = -1.0 if self.accept("-") else 1.0
-        if self.tokens[self.at].kind != "number":
-            self.unexpected(advice)
-        self.at += 1
-        return sign * float(self.tokens[self.at - 1].text)
-
-    def expression(self, lowest: int = 1) -> Node:
-        """Arithmetic inside a call, by precedence climbing."""
-        depth, first = self.depth, self.tokens[self.at]
-        self.descend()
-        if self.accept("-"):
-            node = Node("negative", (self.expression(_UNARY_PRECEDENCE),), label=self.source(first))
-        elif self.accept("("):
-            node = self.expression()
-            self.expect(")")
-        elif first.kind == "number":
-            node = Node("number", value=self.number(), label=first.text)
-        else:
-            node = self.column_or_call()
-        while (token := self.tokens[self.at]).kind == "symbol":
-            precedence = _PRECEDENCE.get(token.text, 0)
-            if precedence < lowest:
-                break
-            self.at += 1
-            self.descend()
-            operator = "**" if token.text == "^" else token.text
-            right = self.expression(_UNARY_PRECEDENCE if operator == "**" else precedence + 1)
-            node = Node(operator, (node, right), label=self.source(first))
-        self.depth = depth
-        return node
+def _by_order(terms: _Terms) -> tuple[Product, ...]:
+    return tuple(sorted(terms.values(), key=len))

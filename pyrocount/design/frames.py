@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import re
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -11,15 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import scipy.sparse as sp
 
-from pyrocount.design.checks import listing, require, require_finite
-
-Level = str | int | float | bool
+from pyrocount.design.checks import describe_rows, listing, require, require_finite
+from pyrocount.design.spelling import Level, instant, zone
 
 _NUMBER_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 _TIME_OBJECTS = ("datetime", "datetime64", "date", "time", "timedelta", "timedelta64", "period")
 _GLANCE = 10_000  # rows, in which most columns show all their levels
-_DAY = re.compile(r"(\d{4}-\d\d-\d\d)( 00:00:00)?")
 
 
 class Coded(NamedTuple):
@@ -37,9 +35,9 @@ def _is_polars(data: Any, *types: str) -> bool:
 
 def is_frame(data: Any) -> bool:
     """Whether `data` is a pandas or polars frame, or a dict of columns."""
-    return isinstance(data, Frame | pd.DataFrame | Mapping) or _is_polars(
-        data, "DataFrame", "LazyFrame"
-    )
+    if isinstance(data, Mapping):
+        return not sp.issparse(data)  # a dok_array is a dict too
+    return isinstance(data, Frame | pd.DataFrame) or _is_polars(data, "DataFrame", "LazyFrame")
 
 
 def as_level(value: Any) -> Level:
@@ -84,9 +82,12 @@ def series_numbers(column: Any, what: str, advice: str) -> np.ndarray:
     kind = column_kind(column)
     if kind != "number":
         held = {"text": "text", "category": "categories", "time": "dates or times"}
-        first = column.head(3).to_list()
+        cells = pd.Series(column.to_numpy(), getattr(column, "index", None), dtype=object)
+        rows = np.flatnonzero(pd.to_numeric(cells, errors="coerce").isna() & cells.notna())
+        where = f" in {describe_rows(rows, cells)}" if 0 < len(rows) < len(cells) else ""
+        first = cells.iloc[rows[:5]].tolist() if where else column.head(3).to_list()
         raise ValueError(
-            f"{what} must hold numbers, but holds {held.get(kind, column.dtype)}: "
+            f"{what} must hold numbers, but holds {held.get(kind, column.dtype)}{where}: "
             f"{listing(first, len(first))}. {advice}"
         )
     if not isinstance(column, pd.Series):
@@ -110,7 +111,7 @@ class Frame:
         if isinstance(data, Frame):
             vars(self).update(vars(data))
             return
-        if isinstance(data, Mapping):
+        if isinstance(data, Mapping) and is_frame(data):
             scalars = all(np.ndim(column) == 0 for column in data.values())
             data = pd.DataFrame(dict(data), index=[0] if scalars else None)
         elif _is_polars(data, "LazyFrame"):
@@ -193,6 +194,8 @@ class Frame:
                 columns[name] = pd.Categorical.from_codes(codes, levels, validate=False)
             elif column_kind(column) == "text":
                 columns[name] = pd.arrays.ArrowExtensionArray(column.to_arrow())
+            elif column_kind(column) == "time":  # NumPy would drop its zone
+                columns[name] = column.to_pandas().array.copy()
             else:
                 columns[name] = column.to_numpy().copy()
         index = pd.RangeIndex(self.n_rows) if self.index is None else self.index
@@ -236,16 +239,12 @@ def recode(coded: Coded, positions: Mapping[Level, int]) -> np.ndarray:
 
 def _find(levels: list[Level], positions: Mapping[Level, int]) -> np.ndarray:
     found = np.array([positions.get(level, -1) for level in levels], np.int32)
-    for at in np.flatnonzero(found < 0).tolist():
-        found[at] = positions.get(respelled(levels[at]), -1)
+    if times := [at for at in np.flatnonzero(found < 0) if zone(levels[at]) is not None]:
+        instants = {instant(level): position for level, position in positions.items()}
+        for at in times:  # in UTC, the clock and the instant agree with a time without a zone
+            unzoned = str(levels[at]).removesuffix("+00:00")
+            found[at] = instants.get(instant(levels[at]), instants.get(instant(unzoned), -1))
     return found
-
-
-def respelled(level: Level) -> Level:
-    """A date as its midnight, and the reverse: frames hold the same day either way."""
-    if not isinstance(level, str) or not (day := _DAY.fullmatch(level)):
-        return level
-    return day[1] if day[2] else f"{level} 00:00:00"
 
 
 def _code_polars(column: Any) -> tuple[np.ndarray, list[Any], bool]:
@@ -261,5 +260,6 @@ def _code_polars(column: Any) -> tuple[np.ndarray, list[Any], bool]:
         positions = np.full(int(known.max(initial=0)) + 2, -1, np.int32)
         positions[known] = np.arange(len(known))
         return positions[codes], distinct.to_list(), False
-    codes, distinct = pd.factorize(pd.Series(column.to_numpy()))
+    held = column.to_pandas() if column.dtype == polars.Datetime else pd.Series(column.to_numpy())
+    codes, distinct = pd.factorize(held)
     return codes, distinct.tolist(), False

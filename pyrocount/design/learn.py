@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from pyrocount.design.arrays import read_matrix, read_numbers
-from pyrocount.design.evaluate import Evaluator
-from pyrocount.design.formula import parse_formula
+from pyrocount.design.evaluate import IN_TRAINING, Evaluator, learn_states
+from pyrocount.design.formula import parse_on_data
 from pyrocount.design.frames import Frame, is_frame
 from pyrocount.design.gather import Gather, alone
+from pyrocount.design.groups import Grouping
 from pyrocount.design.levels import Factor, check_implicit_factor, choose_base, learn_levels
-from pyrocount.design.spec import Design, DesignSpec, every_column, transform_nodes
-from pyrocount.design.transforms import State, learn_state
+from pyrocount.design.spec import Design, DesignSpec, every_column, intercept_groups, variables
+from pyrocount.design.syntax import Node
 
 
 def build_design(
@@ -24,6 +24,8 @@ def build_design(
     *,
     reference: Mapping[str, Any] | None = None,
     one_sided: bool = False,
+    reserved: Collection[str] = (),
+    fixed_only: bool = False,
     gather: Gather = alone,
 ) -> Design:
     """Check the training data, learn its levels and transforms, and build its design.
@@ -33,6 +35,9 @@ def build_design(
         data: a pandas or polars frame; without a formula, also a NumPy, torch or sparse array.
         reference: base levels by column. See `check_reference` for keys that are not factors.
         one_sided: whether the formula is ``"~ terms"``.
+        reserved: columns that "." leaves out, such as the exposure.
+        fixed_only: whether to leave all bars and unknown calls, in the spec's ``special``, to the
+            caller. If not, ``(1|column)`` is built and the others raise.
         gather: if `data` is one shard of the rows. All shards then learn the same spec.
 
     Example:
@@ -52,32 +57,50 @@ def build_design(
 
     frame = Frame(data)
     names = frame.names if formula is None else None
-    parsed = every_column(frame.names) if formula is None else parse_formula(formula, one_sided)
-    states: dict[str, State] = {}
-    values = Evaluator(frame, states, "Convert it to numbers, or make it a factor on its own.")
-
-    variables = dict.fromkeys(itertools.chain(*parsed.terms))
-    explicit = [node.label for node in variables if node.kind == "C"]
-    kinds = {node.label: frame.kind(node.label) for node in variables if node.kind == "column"}
+    if formula is None:
+        parsed = every_column(frame.names)
+    else:
+        parsed = parse_on_data(formula, one_sided, frame.names, reserved)
+    grouped = {} if fixed_only else intercept_groups(formula or "", parsed)
+    nodes = variables(parsed)
+    kinds = {node.label: frame.kind(node.label) for node in nodes if node.kind == "column"}
     categorical = [name for name, kind in kinds.items() if kind in ("text", "category")]
-    _agree(gather, (formula, names, categorical), "the formula and which columns are categorical")
+    meaning = formula, names, parsed.scope, categorical
+    _agree(gather, meaning, "the formula and which columns are categorical")
     n_rows = sum(gather(frame.n_rows))
 
+    expressions = [*nodes, *parsed.offsets]
+    values = Evaluator(frame, learn_states(expressions, frame, gather), IN_TRAINING)
+    explicit = {node.label for node in nodes if node.kind == "C"}
+    implicit = set(categorical) - explicit
     factors = {}
-    factor_names = {*explicit, *categorical}
-    for name in dict.fromkeys(node.label for node in variables if node.label in factor_names):
-        levels = learn_levels(name, frame.coded(name), gather)
-        if name not in explicit:
-            check_implicit_factor(name, levels, kinds[name] == "text", n_rows)
+    for name, node in _factor_nodes(expressions, implicit).items():
+        levels = learn_levels(name, values.coded(node), frame, gather)
+        if name in implicit:
+            check_implicit_factor(name, levels, kinds[name] == "text", n_rows, formula is not None)
         factors[name] = Factor(levels, choose_base(name, levels, reference or {}))
-    groups = {name: learn_levels(name, frame.coded(name), gather) for name in parsed.groups}
-    for node in transform_nodes(parsed):
-        if node.label not in states:
-            states[node.label] = learn_state(node, values.values(node.args[0]), gather)
+    groups = {
+        name: Grouping.learn([name], frame, gather, verbatim).levels
+        for name, verbatim in grouped.items()
+    }
     spec = DesignSpec(
-        formula, names=names, factors=factors, categorical=categorical, groups=groups, states=states
+        formula,
+        names=names,
+        factors=factors,
+        categorical=categorical,
+        groups=groups,
+        states=values.states,
+        scope=parsed.scope,
+        fixed_only=fixed_only,
     )
     return spec.evaluate(values)
+
+
+def _factor_nodes(expressions: list[Node], implicit: set[str]) -> dict[str, Node]:
+    """The factors by name, and then the columns that are compared with text."""
+    factors = [node for node in expressions if node.kind == "C" or node.value in implicit]
+    compared = [node.args[0] for root in expressions for node in root.walk() if node.kind == "is"]
+    return {node.label: node for node in factors + compared}
 
 
 def predictors_of(X: Any, y: Any, *inputs: Any) -> Any:

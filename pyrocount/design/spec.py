@@ -13,24 +13,21 @@ import numpy as np
 
 from pyrocount.design.arrays import read_matrix
 from pyrocount.design.checks import listing
-from pyrocount.design.evaluate import Evaluator
-from pyrocount.design.formula import TRANSFORMS, Formula, Node, column_node, parse_formula
-from pyrocount.design.frames import Frame, Level, is_frame, recode
-from pyrocount.design.levels import Factor, match_levels, unseen_levels
+from pyrocount.design.evaluate import IN_PREDICTION, Evaluator
+from pyrocount.design.expressions import LANGUAGE, fail
+from pyrocount.design.formula import parse_formula
+from pyrocount.design.frames import Frame, Level, is_frame
+from pyrocount.design.functions import BASES
+from pyrocount.design.groups import GroupIndex, Grouping
+from pyrocount.design.levels import Factor, match_levels
 from pyrocount.design.matrix import DesignMatrix
 from pyrocount.design.storage import Block
+from pyrocount.design.syntax import Call, Formula, Node, Scope, column_node
 from pyrocount.design.terms import Term, lay_out
 from pyrocount.design.transforms import State, basis_size
 
 MAX_BYTES = 32 * 2**30
 GROUP_EFFECTS = ("fitted", "new", "zero")
-
-
-class GroupIndex(NamedTuple):
-    """Each row's position in a grouping column's levels."""
-
-    codes: np.ndarray
-    levels: tuple[Level, ...]
 
 
 class Design(NamedTuple):
@@ -50,10 +47,23 @@ def every_column(names: Iterable[str]) -> Formula:
     return Formula(None, True, tuple((column_node(name),) for name in names))
 
 
-def transform_nodes(formula: Formula) -> list[Node]:
-    """The transforms that need a state, inner ones first."""
-    roots = itertools.chain(*formula.terms, formula.offsets)
-    return [node for root in roots for node in root.walk() if node.kind in TRANSFORMS]
+def variables(formula: Formula) -> list[Node]:
+    """The variables of the fixed terms, each once."""
+    return list(dict.fromkeys(itertools.chain(*formula.terms)))
+
+
+def intercept_groups(text: str, formula: Formula) -> dict[str, tuple[str, ...]]:
+    """Each column in a ``(1|column)``, with its bar's `verbatim`. Other special terms raise."""
+    groups = {}
+    for summand in formula.special:
+        if isinstance(summand, Call):
+            fail(text, f"{summand.name}() is not a known function. {LANGUAGE}")
+        if summand.terms:
+            fail(text, "a group effect must be a random intercept, added alone: + (1|group).")
+        if any(len(group) > 1 for group in summand.groups):
+            fail(text, "a group effect is (1|column); join several columns into one first.")
+        groups |= {name: summand.verbatim for (name,) in summand.groups}
+    return groups
 
 
 class DesignSpec:
@@ -63,10 +73,12 @@ class DesignSpec:
         formula: the formula's text, or None if the input was an array or a whole frame.
         names: without a formula, the frame's columns; or None for an array.
         n_columns: an array's number of columns.
-        factors: the levels and base level of each categorical column.
+        factors: the levels and base level of each factor, and of each column compared with text.
         categorical: the columns that are factors without ``C()``.
         groups: the levels of each grouping column.
         states: each transform's state, by its label.
+        scope: what "." and names such as ``pi`` stand for.
+        fixed_only: whether the formula's `special` terms, bars and calls, are left to the caller.
     """
 
     def __init__(
@@ -79,6 +91,8 @@ class DesignSpec:
         categorical: Sequence[str] = (),
         groups: Mapping[str, tuple[Level, ...]] | None = None,
         states: Mapping[str, State] | None = None,
+        scope: Scope | None = None,
+        fixed_only: bool = False,
     ) -> None:
         self.formula = formula
         self.names = None if names is None else tuple(names)
@@ -86,20 +100,21 @@ class DesignSpec:
         self.categorical = tuple(categorical)
         self.groups = dict(groups or {})
         self.states = dict(states or {})
+        self.fixed_only = fixed_only
         if formula is None:
             parsed = every_column(names or ())
         else:
-            parsed = parse_formula(formula, one_sided=formula.lstrip().startswith("~"))
-        self.outcome, self.intercept, self._offsets = (
-            parsed.outcome,
-            parsed.intercept,
-            parsed.offsets,
-        )
-        self._bases = {
-            node: basis_size(node, self.states[node.label])
-            for node in transform_nodes(parsed)
-            if node.kind != "scale"
+            parsed = parse_formula(formula, formula.lstrip().startswith("~"), scope)
+        self.outcome, self.intercept = parsed.outcome, parsed.intercept
+        self.special, self.scope, self._offsets = parsed.special, parsed.scope, parsed.offsets
+        grouped = {} if fixed_only else intercept_groups(formula or "", parsed)
+        self._groupings = {
+            name: Grouping({name: self.groups[name]}, verbatim=verbatim)
+            for name, verbatim in grouped.items()
         }
+        nodes = variables(parsed)
+        self._explicit = {node.label: node for node in nodes if node.kind == "C"}
+        self._bases = {n: basis_size(n, self.states[n.label]) for n in nodes if n.kind in BASES}
         self._terms, self._labels = lay_out(
             parsed.terms, self.intercept, self.factors, self.categorical, self._bases
         )
@@ -108,7 +123,7 @@ class DesignSpec:
         self.has_offset = bool(self._offsets)
         self.offset_columns = tuple(dict.fromkeys(c for n in self._offsets for c in n.columns()))
         used = [name for term in self._terms for name in term.data_columns]
-        self.columns = tuple(dict.fromkeys([*used, *self.offset_columns, *parsed.groups]))
+        self.columns = tuple(dict.fromkeys([*used, *self.offset_columns, *grouped]))
 
     @functools.cached_property
     def labels(self) -> tuple[str, ...]:
@@ -126,15 +141,16 @@ class DesignSpec:
 
     @functools.cached_property
     def _positions(self) -> dict[str, dict[Level, int]]:
-        levels = {name: factor.levels for name, factor in self.factors.items()} | self.groups
-        return {name: {level: at for at, level in enumerate(levels[name])} for name in levels}
+        """Of the levels of each factor that a term has."""
+        names = dict.fromkeys(name for term in self._terms for name in term.factors)
+        return {name: dict(zip(self.factors[name].levels, itertools.count())) for name in names}
 
     def __repr__(self) -> str:
         return f"DesignSpec({self.formula!r}, {self.n_columns} columns)"
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data, from which `from_dict` rebuilds the spec."""
-        return {
+        saved = {
             "formula": self.formula,
             "names": None if self.names is None else list(self.names),
             "n_columns": self.n_columns,
@@ -146,6 +162,8 @@ class DesignSpec:
             "groups": {name: list(levels) for name, levels in self.groups.items()},
             "states": copy.deepcopy(self.states),
         }
+        saved |= {key: list(names) for key, names in self.scope._asdict().items() if names}
+        return saved | ({"fixed_only": True} if self.fixed_only else {})
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> DesignSpec:
@@ -162,6 +180,8 @@ class DesignSpec:
                 categorical=saved["categorical"],
                 groups={name: tuple(levels) for name, levels in saved["groups"].items()},
                 states=saved["states"],
+                scope=Scope(*(tuple(saved.get(key, ())) for key in Scope._fields)),
+                fixed_only=saved.get("fixed_only", False),
             )
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"The saved design is damaged: {error!r}.") from error
@@ -189,8 +209,7 @@ class DesignSpec:
                     f"{self.n_columns:,}. Give it the shape (rows, {self.n_columns})."
                 )
             return self.wrap(matrix)
-        advice = "Its type changed since training: convert it back to numbers."
-        return self.evaluate(Evaluator(Frame(data), self.states, advice), group_effects)
+        return self.evaluate(Evaluator(Frame(data), self.states, IN_PREDICTION), group_effects)
 
     def wrap(self, matrix: DesignMatrix) -> Design:
         """The design of a checked array."""
@@ -203,12 +222,10 @@ class DesignSpec:
         n_rows = data.frame.n_rows
         self._check_size(n_rows)
         advice = "Map it to a known level, or remove these rows."
-        codes = {
-            name: match_levels(
-                name, data.frame.coded(name), self._positions[name], data.frame, advice
-            )
-            for name in self.factors
-        }
+        codes = {}
+        for name, positions in self._positions.items():
+            coded = data.coded(self._explicit.get(name) or column_node(name))
+            codes[name] = match_levels(name, coded, positions, data.frame, advice)
         dense_columns = [j for term in self._terms if not term.factors for j in term.columns]
         dense = np.empty((len(dense_columns), n_rows))
         free_rows, blocks = iter(dense), []
@@ -233,21 +250,9 @@ class DesignSpec:
         offset = np.zeros(n_rows) if self._offsets else None
         for node in self._offsets:
             offset += data.values(node, "If an exposure can be 0, pass it as exposure= instead.")
-        names = () if group_effects == "zero" else self.groups
-        groups = {name: self._group(name, data, group_effects == "new") for name in names}
+        groupings = {} if group_effects == "zero" else self._groupings
+        groups = {g: own.index(data.frame, group_effects == "new") for g, own in groupings.items()}
         return Design(self, matrix, offset, groups)
-
-    def _group(self, name: str, data: Evaluator, extend: bool) -> GroupIndex:
-        coded, positions, levels = data.frame.coded(name), self._positions[name], self.groups[name]
-        if extend:
-            unseen = unseen_levels(name, coded, recode(coded, positions) < 0, positions)
-            positions = positions | dict(zip(unseen, itertools.count(len(levels))))
-            levels += tuple(unseen)
-        advice = (
-            'Pass group_effects="new" to draw effects for new groups, or group_effects="zero" '
-            "to leave the group effects out."
-        )
-        return GroupIndex(match_levels(name, coded, positions, data.frame, advice), levels)
 
     def _check_size(self, n_rows: int) -> None:
         size = n_rows * sum(

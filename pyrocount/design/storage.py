@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -65,21 +66,24 @@ def fuse(blocks: Sequence[Block], n_rows: int) -> list[Block]:
     """Merge small blocks into their cross-classification, so that a row costs one look-up."""
     limit = min(_MAX_FUSED_CELLS, n_rows // _ROWS_PER_CELL)
     fused: list[Block] = []
+    sizes: list[tuple[int, int]] = []  # a heap of each fused block's cells and position
     for block in sorted((b for b in blocks if b.values is None), key=lambda b: -b.n_cells):
-        for position, host in enumerate(fused):
-            if host.n_cells * block.n_cells <= limit:
-                codes = host.codes.astype(np.int32)
-                codes *= block.n_cells
-                np.add(codes, block.codes, out=codes, casting="unsafe")
-                columns = (
-                    host.columns.repeat(block.n_cells, axis=0),
-                    np.tile(block.columns, (host.n_cells, 1)),
-                )
-                fused[position] = Block(codes, np.hstack(columns))
-                break
+        if sizes and sizes[0][0] * block.n_cells <= limit:
+            position = heapq.heappop(sizes)[1]
+            fused[position] = _crossed(fused[position], block)
         else:
+            position = len(fused)
             fused.append(block)
+        heapq.heappush(sizes, (fused[position].n_cells, position))
     return fused + [block for block in blocks if block.values is not None]
+
+
+def _crossed(a: Block, b: Block) -> Block:
+    codes = a.codes.astype(np.int32)
+    codes *= b.n_cells
+    np.add(codes, b.codes, out=codes, casting="unsafe")
+    columns = a.columns.repeat(b.n_cells, axis=0), np.tile(b.columns, (a.n_cells, 1))
+    return Block(codes, np.hstack(columns))
 
 
 def pack(

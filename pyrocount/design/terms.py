@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyrocount.design.formula import Node
 from pyrocount.design.frames import Level
 from pyrocount.design.levels import Factor
+from pyrocount.design.syntax import Node
 
 MAX_COLUMNS = 200_000
 
@@ -26,12 +26,31 @@ class Term(NamedTuple):
 
     label: str
     columns: range
-    factors: tuple[str, ...]  # the categorical columns
+    factors: tuple[str, ...]  # keys of the spec's factors: a column's name, or as cut(x, 3)
     numeric: tuple[str, ...]  # the labels of the numeric variables
     data_columns: tuple[str, ...]
     cells: tuple[tuple[Level, ...], ...]  # each column's level of each factor
     nodes: tuple[Node, ...]  # the numeric variables
     table: np.ndarray  # by level positions: the column within the first set, or -1
+
+
+class _Spanned:
+    """The sets of factors of the terms so far that share one numeric part."""
+
+    def __init__(self) -> None:
+        self.sets: set[frozenset[str]] = set()
+        self._holding: dict[str, list[frozenset[str]]] = defaultdict(list)
+
+    def add(self, names: frozenset[str]) -> None:
+        self.sets.add(names)
+        for name in names:
+            self._holding[name].append(names)
+
+    def covers(self, names: frozenset[str]) -> bool:
+        if not names:
+            return bool(self.sets)
+        fewest = min((self._holding[name] for name in names), key=len)
+        return names in self.sets or any(names <= other for other in fewest)
 
 
 def lay_out(
@@ -52,8 +71,9 @@ def lay_out(
         categorical: the columns that are factors without ``C()``.
         bases: the number of columns of each polynomial and spline.
     """
-    earlier: dict[frozenset[Node], list[set[str]]] = defaultdict(list)
-    earlier[frozenset()] = [set()] if intercept else []
+    earlier: dict[frozenset[Node], _Spanned] = defaultdict(_Spanned)
+    if intercept:
+        earlier[frozenset()].add(frozenset())
     implicit = set(categorical)
     terms: list[Term] = []
     labels: list[str] = []
@@ -64,7 +84,7 @@ def lay_out(
         names = tuple(v for v in variables if isinstance(v, str))
         nodes = tuple(v for v in variables if isinstance(v, Node))
         spanned = earlier[frozenset(nodes)]
-        if set(names) in spanned:
+        if frozenset(names) in spanned.sets:
             continue
         label = ":".join(v if isinstance(v, str) else v.label for v in variables)
         n_sets = math.prod(bases.get(node, 1) for node in nodes)
@@ -76,7 +96,7 @@ def lay_out(
                 "(1|column) for a factor with many levels."
             )
         table = _code(names, factors, spanned)
-        spanned.append(set(names))
+        spanned.add(frozenset(names))
         every_cell = itertools.product(*(factors[name].levels for name in names))
         cells = tuple(itertools.compress(every_cell, (table >= 0).flat))
         start = len(labels)
@@ -103,15 +123,13 @@ def lay_out(
     return tuple(terms), tuple(labels)
 
 
-def _code(
-    names: Sequence[str], factors: Mapping[str, Factor], spanned: list[set[str]]
-) -> np.ndarray:
+def _code(names: Sequence[str], factors: Mapping[str, Factor], spanned: _Spanned) -> np.ndarray:
     coded = np.ones([len(factors[name].levels) for name in names], bool)
     base = tuple(factors[name].levels.index(factors[name].base) for name in names)
     for axis, name in enumerate(names):
-        if any(set(names) - {name} <= other for other in spanned):
+        if spanned.covers(frozenset(names) - {name}):
             coded[(slice(None),) * axis + (base[axis],)] = False
-    if spanned:  # all cells together would repeat the intercept, or the numeric part
+    if spanned.sets:  # all cells together would repeat the intercept, or the numeric part
         coded[base] = False
     return np.where(coded, coded.cumsum().reshape(coded.shape) - 1, -1)
 

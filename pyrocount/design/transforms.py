@@ -1,4 +1,4 @@
-"""Transforms that learn a state from the training data: scale, poly, bs and cr.
+"""Transforms that learn a state from the training data: scale, poly and the splines.
 
 A state is plain JSON.
 """
@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from pyrocount.design.formula import Node
 from pyrocount.design.gather import Gather
+from pyrocount.design.syntax import Node
 
 State = dict[str, Any]
 
@@ -26,12 +26,10 @@ def learn_state(node: Node, x: np.ndarray, gather: Gather) -> State:
 
 
 def basis_size(node: Node, state: State) -> int:
-    """The number of columns of poly, bs or cr."""
+    """The number of columns of a polynomial or a spline."""
     if node.kind == "poly":
         return state["degree"]
-    return (
-        len(state["knots"]) - 1 if node.kind == "cr" else len(state["knots"]) + state["degree"] - 2
-    )
+    return len(state["knots"]) + (state["degree"] - 2 if node.kind == "bs" else -1)
 
 
 def apply_state(node: Node, x: np.ndarray, state: State) -> np.ndarray:
@@ -41,38 +39,46 @@ def apply_state(node: Node, x: np.ndarray, state: State) -> np.ndarray:
     return _poly(x, state) if node.kind == "poly" else _spline(node, x, state)
 
 
-def _fail(node: Node, problem: str) -> NoReturn:
+def fail(node: Node, problem: str) -> NoReturn:
     raise ValueError(f"In {node.label}: {problem}")
 
 
-def _whole(node: Node, name: str, default: int, lowest: int, highest: int) -> int:
+def whole(node: Node, name: str, default: int, lowest: int, highest: int) -> int:
     value = dict(node.value).get(name, default)
-    if isinstance(value, tuple | bool) or not lowest <= value <= highest or value % 1:
-        _fail(node, f"{name} must be a whole number from {lowest} to {highest}, got {value}.")
+    if isinstance(value, tuple | bool | str) or not lowest <= value <= highest or value % 1:
+        fail(node, f"{name} must be a whole number from {lowest} to {highest}, got {value}.")
     return int(value)
 
 
-def _scalar(node: Node, name: str, default: float) -> Any:
+def scalar(node: Node, name: str, default: float) -> Any:
     value = dict(node.value).get(name, default)
-    if isinstance(value, tuple) or not np.isfinite(value):
-        _fail(node, f"{name} must be one finite value, got {value}.")
+    if isinstance(value, tuple | str) or not np.isfinite(value):
+        fail(node, f"{name} must be one finite value, got {value}.")
     return value
+
+
+def numbers(node: Node, name: str) -> np.ndarray:
+    value = dict(node.value)[name]
+    items = value if isinstance(value, tuple) else (value,)
+    if not all(isinstance(item, float) and not np.isnan(item) for item in items):
+        fail(node, f"{name} must be a list of numbers, got {value!r}.")
+    return np.array(items)
 
 
 def _total(gather: Gather, *values: float) -> list[float]:
     return np.sum(gather([float(value) for value in values]), axis=0).tolist()
 
 
-def _span(x: np.ndarray, gather: Gather) -> tuple[float, float]:
+def span(x: np.ndarray, gather: Gather) -> tuple[float, float]:
     lows, highs = zip(*gather((float(x.min()), float(x.max()))), strict=True)
     return min(lows), max(highs)
 
 
 def _learn_scale(node: Node, x: np.ndarray, gather: Gather) -> State:
-    center, scale = _scalar(node, "center", True), _scalar(node, "scale", True)
+    center, scale = scalar(node, "center", True), scalar(node, "scale", True)
     if scale is not False and scale <= 0:
-        _fail(node, f"scale must be positive, got {scale}.")
-    low, _ = _span(x, gather)  # measured from here, a constant column has no rounding error
+        fail(node, f"scale must be positive, got {scale}.")
+    low, _ = span(x, gather)  # measured from here, a constant column has no rounding error
     count, total = _total(gather, len(x), (x - low).sum())
     center = low + total / count if center is True else float(center)
     if scale is True:
@@ -83,12 +89,12 @@ def _learn_scale(node: Node, x: np.ndarray, gather: Gather) -> State:
 
 def _learn_poly(node: Node, x: np.ndarray, gather: Gather) -> State:
     """The three-term recurrence of the polynomials that are orthonormal on the data, as in R."""
-    degree = _whole(node, "degree", 1, 1, MAX_DEGREE)
-    if _scalar(node, "raw", False):
+    degree = whole(node, "degree", 1, 1, MAX_DEGREE)
+    if scalar(node, "raw", False):
         return {"degree": degree}
     distinct = set().union(*gather(np.unique(x)[: degree + 1].tolist()))
     if len(distinct) <= degree:
-        _fail(node, f"there are only {len(distinct)} distinct values. Use a lower degree.")
+        fail(node, f"there are only {len(distinct)} distinct values. Use a lower degree.")
     count, total = _total(gather, len(x), x.sum())
     center, norms, shifts = total / count, [count**0.5], []
     x = x - center
@@ -115,22 +121,23 @@ def _poly(x: np.ndarray, state: State) -> np.ndarray:
 
 def _learn_spline(node: Node, x: np.ndarray, gather: Gather) -> State:
     options = dict(node.value)
-    degree = _whole(node, "degree", 3, 1, MAX_DEGREE)
-    low, high = _span(x, gather)
-    low, high = float(_scalar(node, "lower_bound", low)), float(_scalar(node, "upper_bound", high))
+    degree = whole(node, "degree", 3, 1, MAX_DEGREE)
+    low, high = span(x, gather)
+    low, high = float(scalar(node, "lower_bound", low)), float(scalar(node, "upper_bound", high))
     if not low < high:
-        _fail(node, f"the values span no range ({low:g} to {high:g}). Remove the term.")
+        fail(node, f"the values span no range ({low:g} to {high:g}). Remove the term.")
     without_knots = degree if node.kind == "bs" else 1
     if "knots" in options:
-        inner = np.unique(np.asarray(options["knots"], np.float64))
+        inner = np.unique(numbers(node, "knots"))
         if inner[0] <= low or inner[-1] >= high:
-            _fail(node, f"knots must lie between {low:g} and {high:g}, or set wider bounds.")
+            fail(node, f"knots must lie between {low:g} and {high:g}, or set wider bounds.")
         if options.get("df", len(inner) + without_knots) != len(inner) + without_knots:
-            _fail(node, "df and knots disagree. Give one of them.")
+            fail(node, "df and knots disagree. Give one of them.")
     else:
-        count = _whole(node, "df", degree, without_knots, MAX_DF) - without_knots
+        default = 1 if node.kind == "ns" else degree
+        count = whole(node, "df", default, without_knots, MAX_DF) - without_knots
         if count and len(gather(None)) > 1:
-            _fail(node, "shards cannot agree on quantiles. Give knots=[...] instead of df.")
+            fail(node, "shards cannot agree on quantiles. Give knots=[...] instead of df.")
         inside = x[(x >= low) & (x <= high)]
         probs = np.arange(1, count + 1) / (count + 1)
         inner = np.quantile(inside, probs) if len(inside) else np.full(count, low)
@@ -140,15 +147,19 @@ def _learn_spline(node: Node, x: np.ndarray, gather: Gather) -> State:
 
 
 def _spline(node: Node, x: np.ndarray, state: State) -> np.ndarray:
-    """B-splines or natural cardinal splines, less the first; linear beyond the outer knots."""
+    """A spline basis without its first function, and linear beyond the outer knots."""
     from scipy.interpolate import BSpline, CubicSpline  # slow to import
 
     knots, size = np.array(state["knots"]), basis_size(node, state)
     coefs = np.eye(size + 1)[:, 1:]
     if node.kind == "cr":
         spline = CubicSpline(knots, coefs, bc_type="natural")
-    else:
+    elif node.kind == "bs":
         spline = BSpline(np.pad(knots, state["degree"], mode="edge"), coefs, state["degree"])
+    else:  # as in R: the combinations of B-splines, found by QR, with no curvature at the ends
+        padded, coefs = np.pad(knots, 3, mode="edge"), np.eye(size + 3)[:, 1:]
+        curvature = BSpline(padded, coefs, 3)(knots[[0, -1]], 2) + 0.0  # -0.0 would flip a sign
+        spline = BSpline(padded, coefs @ np.linalg.qr(curvature.T, "complete").Q[:, 2:], 3)
     out = np.empty((size, len(x)))
     for start in range(0, len(x), _CHUNK_ROWS):
         part = x[start : start + _CHUNK_ROWS]
