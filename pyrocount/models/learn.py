@@ -50,11 +50,14 @@ def learn_spec(arguments: Arguments, gather: Gather = alone) -> tuple[ModelSpec,
             fixed[name] = check_fixed(name, value)
 
     source = predictors_of(data, y, *given.values()) if formula is None else data
-    designs = {"mean": build_design(formula, source, reference=reference, gather=gather)}
+    reserved = [column for column in (y, *given.values()) if isinstance(column, str)]
+    shared: dict[str, Any] = {"reference": reference, "gather": gather}
+    designs = {"mean": build_design(formula, source, reserved=reserved, **shared)}
+    reserved.append(designs["mean"].spec.outcome or "")
     for name, text in formulas.items():
         if not is_frame(data):
             raise ValueError(f"{name}={text!r} needs named columns. Pass a frame in place of X.")
-        designs[name] = build_design(text, data, reference=reference, one_sided=True, gather=gather)
+        designs[name] = build_design(text, data, one_sided=True, reserved=reserved, **shared)
     predictors = {name: design.spec for name, design in designs.items()}
     check_reference(reference, predictors.values())
     inputs = {r: s if isinstance(s, str) else None for r, s in given.items() if s is not None}

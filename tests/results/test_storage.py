@@ -57,10 +57,12 @@ def test_awkward_columns_come_back(file):
         day=pd.to_datetime(data.index // 50, unit="D"),
         order=pd.Categorical(data.index % 3, [2, 7, 0, 1]),
         nullable=pd.array(data.index % 5, "Int16"),
-        mixed=[1, "two", 2.5, "", "x" * 300] * 22,
+        mixed=[1, "two", 2.5, "?", "x" * 300] * 22,
+        fuel=(["diesel"] * 4 + ["petrol"] * 7) * 10,
         single=data.e.astype("float32"),
     )
     terms = "C(flag) + C(big) + C(day) + order + nullable + scale(single) + bs(x, df=4)"
+    terms += " + cut(e, 2) + I(fuel == 'diesel')"
     formula = f"y ~ {terms} + (1|`km/h ü`) + (1|mixed)"
     fit = quick(GLM(formula, data, family="poisson", exposure=data.e.to_numpy()), "laplace")
     loaded = round_trip(fit, file)
