@@ -141,6 +141,47 @@ def softplus_backward(grad: Value, x: Value, beta: float, threshold: float) -> V
     return where(x * beta > threshold, grad, grad * z / (z + 1))
 
 
+@rule("elu")
+def elu(x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
+    return scale * where(x > 0, x, alpha * expm1(x * input_scale))
+
+
+@rule("elu_backward")
+def elu_backward(
+    grad: Value, alpha: float, scale: float, input_scale: float, is_result: bool, x: Value
+) -> Value:
+    negative = x + alpha * scale if is_result else alpha * scale * exp(x * input_scale)
+    return grad * where(x <= 0, negative * input_scale, scale)
+
+
+@rule("gelu")
+def gelu(x: Value, approximate: str = "none") -> Value:
+    return x * _normal_cdf(x, approximate)
+
+
+@rule("gelu_backward")
+def gelu_backward(grad: Value, x: Value, approximate: str = "none") -> Value:
+    return grad * (_normal_cdf(x, approximate) + x * exp(x * x / -2) / math.sqrt(2 * math.pi))
+
+
+def _normal_cdf(x: Value, approximate: str) -> Value:
+    if approximate != "none":
+        raise NotImplementedError
+    return (1 + apply(Code.ERF, x * math.sqrt(0.5))) / 2
+
+
+@rule("logit")
+def logit(x: Value, eps: float | None = None) -> Value:
+    x = x if eps is None else clamp(x, eps, 1 - eps)
+    return log(x / (1 - x))
+
+
+@rule("logit_backward")
+def logit_backward(grad: Value, x: Value, eps: float | None = None) -> Value:
+    outside = (x < (eps or 0)) | (x > 1 - (eps or 0))
+    return where(outside, math.nan if eps is None else 0, grad / (x * (1 - x)))
+
+
 @rule("logaddexp")
 def log_add_exp(a: Value, b: Value) -> Value:
     gap = where(a == b, 0, minimum(a, b) - maximum(a, b))  # equal infinities have no difference

@@ -10,15 +10,18 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 from numba.extending import get_cython_function_address
 
+from pyrocount.kernels import torch_private
+from pyrocount.kernels.tape.elementwise import log, sign
 from pyrocount.kernels.tape.graph import Graph
+from pyrocount.kernels.tape.machine import Code
 from pyrocount.kernels.tape.reductions import total, weighted_rows
 from pyrocount.kernels.tape.rules import RULES, rule
 from pyrocount.kernels.tape.values import Value, require
 
 _SMALLEST_BLAS = 128  # multiplications in one product
-_INTEGERS = 2.0**52  # LAPACK writes an int32 over this double's low half, which so adds to it
 
 
 @functools.cache
@@ -96,20 +99,29 @@ RULES.update(
 )
 
 
+def _integers(like: Value, first: int, batch: tuple[int, ...], count: int) -> Value:
+    """The ``count`` integers that LAPACK wrote for each matrix, in the room of as many doubles."""
+    rows = math.prod(batch)
+    out = like.graph.emit(Code.FROM_INT32, rows, count, rows * count, (first, count, 1))
+    return _block(like, out, (*batch, count))
+
+
+def _diagonal(x: Value) -> Value:
+    return x.like(x.data.diagonal(0, -2, -1))
+
+
 @rule("linalg_cholesky_ex")
 def cholesky(a: Value, upper: bool = False, check_errors: bool = False) -> tuple[Value, Value]:
     batch, n = a.shape[:-2], a.shape[-1]
-    out = a.graph.copy(a.data, fresh=True)
-    info = a.graph.copy(np.full(math.prod(batch), _INTEGERS), fresh=True)
+    out, info = a.graph.copy(a.data, fresh=True), a.graph.buffer(math.prod(batch))
     args = ["L" if upper else "U", n, (out, n * n), n, (info, 1)]
     _fortran(a.graph, "dpotrf", args, [out, info], math.prod(batch))
-    factor = (np.triu if upper else np.tril)(_block(a, out, a.shape).data)
-    # OpenBLAS does not take NaN for a failure.
-    diagonal = a.like(factor.diagonal(0, -2, -1))
-    failed = (_block(a, info, batch) - _INTEGERS) | (total(diagonal != diagonal, -1)[..., 0] > 0)
+    factor = a.like((np.triu if upper else np.tril)(_block(a, out, a.shape).data))
+    last = _diagonal(factor)[..., -1:]
+    failed = _integers(a, info, batch, 1) | (last != last)  # OpenBLAS lets NaN pass
     if check_errors:
         require(failed == 0)
-    return a.like(factor), failed
+    return factor, failed
 
 
 @rule("linalg_solve_triangular")
@@ -137,3 +149,68 @@ def cholesky_solve(b: Value, factor: Value, upper: bool = False) -> Value:
 @rule("cholesky_inverse")
 def cholesky_inverse(factor: Value, upper: bool = False) -> Value:
     return cholesky_solve(factor.lift(np.eye(factor.shape[-1])), factor, upper)
+
+
+@rule("linalg_lu_factor_ex")
+def lu(a: Value, pivot: bool = True, check_errors: bool = False) -> tuple[Value, Value, Value]:
+    """The factors in one matrix, the pivots counted from 1, and LAPACK's status."""
+    batch, n, count = a.shape[:-2], a.shape[-1], math.prod(a.shape[:-2])
+    if not pivot or a.shape[-2] != n:
+        raise NotImplementedError
+    if a.known:
+        factors, pivots, status = map(a.lift, torch.linalg.lu_factor_ex(torch.tensor(a.data)))
+        return factors, pivots, status
+    out = a.graph.copy(_transposed(a).data, fresh=True)
+    order, info = a.graph.buffer(count * n), a.graph.buffer(count)
+    args = [n, n, (out, n * n), n, (order, n), (info, 1)]
+    _fortran(a.graph, "dgetrf", args, [out, order, info], count)
+    status = _integers(a, info, batch, 1)
+    if check_errors:
+        require(status == 0)
+    return _transposed(_block(a, out, a.shape)), _integers(a, order, batch, n), status
+
+
+@rule("linalg_lu_solve")
+def lu_solve(
+    factors: Value, pivots: Value, b: Value, left: bool = True, adjoint: bool = False
+) -> Value:
+    if not left:
+        return _transposed(lu_solve(factors, pivots, _transposed(b), adjoint=not adjoint))
+    batch, (n, columns) = np.broadcast_shapes(factors.shape[:-2], b.shape[:-2]), b.shape[-2:]
+    graph, count = b.graph, math.prod(batch)
+    at = graph.dense(_stack(_transposed(factors), batch))
+    order = graph.dense(_stack(pivots[..., None], batch))
+    order = graph.emit(Code.TO_INT32, count, n, count * n, (order, n, 1))
+    out, info = graph.copy(_stack(_transposed(b), batch), fresh=True), graph.buffer(count)
+    args = [n, columns, (at, n * n), n, (order, n), (out, n * columns), n, (info, 1)]
+    _fortran(graph, "dgetrs", ["T" if adjoint else "N", *args], [out, info], count)
+    return _transposed(_block(b, out, (*batch, columns, n)))
+
+
+def _saved_lu(a: Value, operation: str) -> tuple[bool, Value, Value, Value]:
+    """The factors that torch keeps for backward, after whether they are those of the transpose."""
+    turned = a.data.flags.c_contiguous and torch_private.factors_transpose(operation)
+    return turned, *lu(_transposed(a) if turned else a)
+
+
+@rule("_linalg_solve_ex")
+def solve(a: Value, b: Value, left: bool = True, check_errors: bool = False) -> tuple[Value, ...]:
+    turned, factors, pivots, status = _saved_lu(a, "solve")
+    is_vector = len(b.shape) == 1 or b.shape == a.shape[:-1]
+    if check_errors:
+        require(status == 0)
+    x = lu_solve(factors, pivots, b[..., None] if is_vector else b, left, turned)
+    return x, factors, pivots, status
+
+
+@rule("linalg_inv_ex")
+def inverse(a: Value, check_errors: bool = False) -> tuple[Value, Value]:
+    factors, pivots, status = lu(a, check_errors=check_errors)
+    return lu_solve(factors, pivots, a.lift(np.eye(a.shape[-1]))), status
+
+
+@rule("_linalg_slogdet")
+def log_determinant(a: Value) -> tuple[Value, ...]:
+    _, factors, pivots, _ = _saved_lu(a, "slogdet")
+    signs = sign(_diagonal(factors)) * (2 * (pivots == np.arange(a.shape[-1]) + 1) - 1)
+    return RULES["prod"](signs, -1), total(log(abs(_diagonal(factors))), -1), factors, pivots

@@ -23,7 +23,7 @@ from pyrocount.kernels.compiling import helper, intrinsic, jit
 Code = IntEnum(
     "Code",
     "ADD SUBTRACT MULTIPLY DIVIDE LESS LESS_EQUAL EQUAL MAXIMUM MINIMUM WHERE SQRT "
-    "DOT COMBINE CUMSUM COPY_ROWS GATHER SCATTER REQUIRE CALL KERNEL "
+    "DOT COMBINE CUMSUM COPY_ROWS GATHER SCATTER REQUIRE CALL KERNEL FROM_INT32 TO_INT32 "
     "EXP LOG LOG1P EXPM1 POWER FLOOR TANH SIN COS ATAN2 ERF ERFC LGAMMA DIGAMMA",
 )
 
@@ -48,7 +48,7 @@ def _pointer_to(kind: Any) -> Any:
     return intrinsic(pointer)
 
 
-_doubles, _words = _pointer_to(types.float64), _pointer_to(types.int64)
+_doubles, _words, _halves = map(_pointer_to, [types.float64, types.int64, types.int32])
 
 
 @intrinsic
@@ -253,6 +253,12 @@ def _execute(program: Any, scratch: int) -> bool:
                     out[i] = 0.0
                 for i in range(f[12]):
                     out[table[i]] += a[i]
+            elif code == Code.FROM_INT32:
+                for i in range(n):
+                    out[i] = _halves(first + 8 * row * f[5])[i]
+            elif code == Code.TO_INT32:
+                for i in range(n):
+                    _halves(target + 8 * row * n)[i] = a[i]
             elif code == Code.REQUIRE:
                 if _dot(n, a, a, 0) != n:
                     return False

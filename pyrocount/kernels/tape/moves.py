@@ -12,13 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyrocount.kernels.tape.reductions import total
 from pyrocount.kernels.tape.rules import RULES, rule
 from pyrocount.kernels.tape.values import Value, where
 
 _aten = torch.ops.aten
 
 
-def _on_positions(name: str, data: tuple[int, ...], *args: Any, **kwargs: Any) -> Any:
+def _on_positions(name: str, data: tuple[int, ...], *args: Any) -> Any:
     """Run torch's operation on the positions of the arguments at ``data``. It pads with zeros."""
     like = args[0][0] if isinstance(args[0], list) else args[0]
 
@@ -28,8 +29,6 @@ def _on_positions(name: str, data: tuple[int, ...], *args: Any, **kwargs: Any) -
         found = like.lift(x).positions
         return torch.from_numpy(found.copy()) if isinstance(x, Value) else found.item()
 
-    if kwargs.keys() - {"sparse_grad"}:
-        raise NotImplementedError
     given = [positions(x) if i in data else _fixed(x) for i, x in enumerate(args)]
     return like.like(getattr(_aten, name)(*given).numpy())
 
@@ -41,11 +40,11 @@ def _fixed(index: Any) -> Any:
 
 
 _DATA_ARGUMENTS = {
-    (0,): "cat stack index index_select gather take embedding masked_select flip roll repeat tril "
-    "triu diag_embed select_backward slice_backward diagonal_backward",
+    (0,): "cat stack index index_select take embedding masked_select flip roll repeat tril "
+    "triu diag_embed select_backward slice_backward diagonal_backward masked_scatter_backward",
     (0, 1): "select_scatter slice_scatter diagonal_scatter",
     (0, 2): "constant_pad_nd masked_scatter",
-    (0, 3): "scatter index_copy index_fill",
+    (0, 3): "index_copy index_fill",
 }
 for _data, _names in _DATA_ARGUMENTS.items():
     RULES.update({name: functools.partial(_on_positions, name, _data) for name in _names.split()})
@@ -63,6 +62,31 @@ SHAPE_ONLY = {
     *(f"new_{kind}" for kind in ["empty", "empty_strided", "full", "ones", "zeros"]),
 }
 """Operations that do not look at their argument's elements."""
+
+
+def _chosen(x: Value, dim: int, index: Value) -> Value:
+    """Flags for an index that varies, as that of a maximum does: one element of each slice."""
+    shape = list(x.shape)
+    shape[dim] = 1
+    if list(index.shape) != shape:
+        raise NotImplementedError
+    return index == np.indices(x.shape, sparse=True)[dim]
+
+
+@rule("gather")
+def gather(x: Value, dim: int, index: Tensor | Value, sparse_grad: bool = False) -> Value:
+    if isinstance(index, Value):
+        return total(where(_chosen(x, dim, index), x, 0), dim)
+    return _on_positions("gather", (0,), x, dim, index)
+
+
+@rule("scatter")
+def scatter(x: Value, dim: int, index: Tensor | Value, source: Any, reduce: Any = None) -> Value:
+    if reduce or (isinstance(index, Value) and x.lift(source).shape not in [(), index.shape]):
+        raise NotImplementedError
+    if isinstance(index, Value):
+        return where(_chosen(x, dim, index), source, x)
+    return _on_positions("scatter", (0, 3), x, dim, index, source)
 
 
 def _slots(x: Value) -> Tensor:
@@ -96,8 +120,8 @@ def scatter_add(x: Value, dim: int, index: Tensor, source: Value) -> Value:
     return _accumulate(x, targets, source[tuple(map(slice, targets.shape))])
 
 
-@rule("index_put", "_index_put_impl")
-def index_put(x: Value, indices: list, source: Value, accumulate: bool = False, *_: Any) -> Value:
+@rule("index_put")
+def index_put(x: Value, indices: list, source: Value, accumulate: bool = False) -> Value:
     if accumulate:
         return _accumulate(x, _aten.index(_slots(x), _fixed(indices)), source)
     return _on_positions("index_put", (0, 2), x, indices, source)

@@ -162,7 +162,7 @@ class Recorder(torch_private.DispatchMode):
         names = torch_private.argument_names(operation)
         if function is None or any(x.is_complex() for x in outputs):
             raise NotImplementedError
-        if name in ("index_put", "_index_put_impl") and _is_masked_fill(*args):
+        if name == "index_put" and _is_masked_fill(*args):
             function, args = RULES["masked_fill"], [args[0], args[1][0], args[2]]
 
         def index(x: Tensor) -> Any:
@@ -251,7 +251,7 @@ def _is_dynamic(operation: Any) -> bool:
     return Tag.dynamic_output_shape in operation.tags
 
 
-def _is_masked_fill(x: Tensor, indices: list, source: Tensor, adds: bool = False, *_: Any) -> bool:
+def _is_masked_fill(x: Tensor, indices: list, source: Tensor, adds: bool = False) -> bool:
     """Whether ``index_put`` is ``x[mask] = number``."""
     mask = indices[0]
     is_mask = len(indices) == 1 and mask.dtype == torch.bool and mask.shape == x.shape
