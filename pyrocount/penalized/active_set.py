@@ -13,13 +13,14 @@ import numpy as np
 from pyrocount.kernels.compiling import helper
 from pyrocount.penalized.columns import inner
 from pyrocount.penalized.compiled import inline, pasted
+from pyrocount.penalized.step import clip, descent, is_inside, segment
 
 # Added to the Hessian only, so it keeps duplicate columns solvable and moves no solution.
 _RELATIVE_DAMPING, _ABSOLUTE_DAMPING = 1e-11, 1e-15
 
 
 class Quadratic(NamedTuple):
-    """min over x of  linear·x + x'(gram + diag(ridge))x/2 + Σ lasso·|x|."""
+    """min over x of  linear·x + x'(gram + diag(ridge))x/2 + Σ lasso·|x|, within the bounds."""
 
     gram: np.ndarray
     factor: np.ndarray  # lower triangular, of the free columns in the order of `free`
@@ -28,6 +29,8 @@ class Quadratic(NamedTuple):
     is_free: np.ndarray
     ridge: np.ndarray  # as it stands in `factor`
     lasso: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
     grad: np.ndarray  # of the smooth part, at `x`
     x: np.ndarray
     sign: np.ndarray
@@ -39,7 +42,7 @@ class Quadratic(NamedTuple):
     def with_room(cls, size: int) -> Quadratic:
         matrices = np.empty((size, size)), np.empty((size, size))
         indices = np.empty(size, np.int64), np.zeros(1, np.int64), np.zeros(size, np.uint8)
-        return cls._make([*matrices, *indices, *np.zeros((7, size)), np.empty((size, 2))])
+        return cls._make([*matrices, *indices, *np.zeros((9, size)), np.empty((size, 2))])
 
 
 @helper
@@ -112,13 +115,15 @@ def _solve(factor: np.ndarray, size: int, b: np.ndarray) -> None:
 def minimize(Q: Quadratic, size: int, slack: float) -> None:
     """Move ``Q.x[:size]`` to the minimum. A column enters if it beats its penalty by `slack`."""
     x, grad, sign, lasso, step = Q.x, Q.grad, Q.sign, Q.lasso, Q.step
+    lower, upper = Q.lower, Q.upper
     for k in range(Q.n_free[0] - 1, -1, -1):
-        if x[Q.free[k]] == 0 and lasso[Q.free[k]] > 0:
+        at = Q.free[k]
+        if not is_inside(x[at], lasso[at], lower[at], upper[at]):
             _remove(Q, k)
     n_free = Q.n_free[0]
     for at in range(size):
         sign[at], Q.change[at] = (x[at] > 0) - (x[at] < 0), 0.0
-        if not Q.is_free[at] and (x[at] != 0 or lasso[at] == 0):
+        if not Q.is_free[at] and is_inside(x[at], lasso[at], lower[at], upper[at]):
             _list(Q, at)
 
     for _ in range(20 + 5 * size):
@@ -127,11 +132,14 @@ def minimize(Q: Quadratic, size: int, slack: float) -> None:
         for k in range(n_free):
             step[k] = -grad[Q.free[k]] - lasso[Q.free[k]] * sign[Q.free[k]]
         _solve(Q.factor, n_free, step)
-        length, blocking = 1.0, n_free
+        length, blocking, end = 1.0, n_free, 0.0
         for k in range(n_free):
             at = Q.free[k]
-            if lasso[at] > 0 and sign[at] * (x[at] + length * step[k]) < 0:
-                length, blocking = max(-x[at] / step[k], 0.0), k
+            low, high = segment(sign[at], lasso[at], lower[at], upper[at])
+            reached = x[at] + length * step[k]
+            if reached < low or reached > high:
+                end = clip(reached, low, high)
+                length, blocking = max((end - x[at]) / step[k], 0.0), k
         for k in range(n_free):
             at = Q.free[k]
             Q.change[at] = length * step[k]
@@ -141,12 +149,15 @@ def minimize(Q: Quadratic, size: int, slack: float) -> None:
             if length > 0 and not Q.is_free[at]:
                 grad[at] += inner(Q.gram[at], Q.change, size)
         if blocking < n_free:
-            x[Q.free[blocking]] = Q.change[Q.free[blocking]] = 0.0
+            x[Q.free[blocking]], Q.change[Q.free[blocking]] = end, 0.0
             _remove(Q, blocking)
             continue
         for at in range(size):
-            if not Q.is_free[at] and abs(grad[at]) > lasso[at] + slack:
-                sign[at] = -1.0 if grad[at] > 0 else 1.0
+            if Q.is_free[at]:
+                continue
+            fall = descent(grad[at], x[at], lasso[at], lower[at], upper[at])
+            if abs(fall) > slack:
+                sign[at] = np.copysign(1.0, x[at] if x[at] != 0 else fall)
                 _list(Q, at)
         if Q.n_free[0] == n_free:
             return

@@ -44,7 +44,9 @@ class Scaling(NamedTuple):
     constant: np.ndarray
 
 
-def standardize(matrix: DesignMatrix, weights: np.ndarray) -> tuple[Columns, Scaling]:
+def standardize(
+    matrix: DesignMatrix, weights: np.ndarray, intercept: bool
+) -> tuple[Columns, Scaling]:
     """Rearrange `matrix`, whose dense columns are overwritten."""
     n_rows, n_columns = matrix.shape
     mean, variance = matrix.moments(weights)
@@ -64,6 +66,8 @@ def standardize(matrix: DesignMatrix, weights: np.ndarray) -> tuple[Columns, Sca
         order = np.concatenate([order, np.flatnonzero(is_sparse)])
         start = np.concatenate([start, np.cumsum(counts[is_sparse])])
         rows, values = stored.indices.astype(np.int32, copy=False), stored.data
+    if not intercept:  # nothing is centred, and a constant column has a use
+        mean, variance = np.zeros(n_columns), np.where(variance == 0, mean**2, variance)
     constant, shift = variance[order] == 0, mean[order]
     sd = np.sqrt(np.where(constant, 1.0, variance[order]))
     shift[len(dense) :] = 0.0

@@ -17,7 +17,15 @@ from numba.core.types import Tuple, float64, uint8
 from pyrocount.kernels.compiling import helper
 from pyrocount.penalized.columns import COLUMNS, Columns, sparse_entries
 from pyrocount.penalized.compiled import VECTOR, Task, inline, task
-from pyrocount.penalized.step import STEP, Step, violation, worst_violation
+from pyrocount.penalized.step import (
+    STEP,
+    Step,
+    clip,
+    is_inside,
+    segment,
+    violation,
+    worst_violation,
+)
 
 _MAX_SWEEPS = 300
 _MAX_CONJUGATE_STEPS = 60
@@ -62,8 +70,8 @@ def _weighted_entries(X: Columns, C: Coordinates, j: int) -> tuple[np.ndarray, n
 
 
 @helper
-def _weigh(X: Columns, C: Coordinates, w: np.ndarray, members: np.ndarray, fresh: bool) -> None:
-    """Prepare new `members` for sweeps; if `fresh`, all of them, with the weights `w`."""
+def _weigh(X: Columns, C: Coordinates, w: np.ndarray, S: Step, fresh: bool) -> None:
+    """Prepare new members for sweeps; if `fresh`, all of them, with the weights `w`."""
     root = C.root
     if fresh:
         total = 0.0
@@ -72,8 +80,8 @@ def _weigh(X: Columns, C: Coordinates, w: np.ndarray, members: np.ndarray, fresh
             total += w[i]
         for j in range(C.curvature.size):
             C.curvature[j] = 0.0
-        C.sums[0] = total
-    for j in members[1:]:
+        C.sums[0] = total if S.upper[0] > 0 else np.inf  # infinite curvature holds it at 0
+    for j in S.members[1:]:
         if C.curvature[j] > 0:
             continue
         linear, square = 0.0, 0.0
@@ -136,6 +144,18 @@ def _probe(X: Columns, C: Coordinates, columns: np.ndarray) -> tuple[float, floa
     return -linear / C.sums[0], square - linear * linear / C.sums[0]
 
 
+@inline
+def _is_free(S: Step, j: int, x: float) -> bool:
+    return is_inside(x, S.lasso[j], S.lower[j], S.upper[j])
+
+
+@inline
+def _stopped(S: Step, j: int, x: float, step: float) -> float:
+    """Where a `step` from `x` ends, if it stops at a bound or at the lasso's kink."""
+    low, high = segment(x, S.lasso[j], S.lower[j], S.upper[j])
+    return clip(x + step, low, high)
+
+
 @helper
 def _sweep(X: Columns, C: Coordinates, S: Step, x: np.ndarray, slack: float) -> float:
     """Update each coefficient once; return the largest gradient that was removed."""
@@ -144,9 +164,10 @@ def _sweep(X: Columns, C: Coordinates, S: Step, x: np.ndarray, slack: float) -> 
         grad = S.grad[j] + _dot(X, C, j, C.moved) + intercept * C.sums[j]
         pull, curvature = C.curvature[j] * x[j] - grad, C.curvature[j] + S.ridge[j]
         excess = abs(pull) - S.lasso[j]
-        change = (np.copysign(excess, pull) / curvature if excess > 0 else 0.0) - x[j]
-        if abs(change) * curvature > slack or (excess <= 0 and change != 0):
-            x[j] += change
+        best = clip(np.copysign(max(excess, 0.0), pull) / curvature, S.lower[j], S.upper[j])
+        change = best - x[j]
+        if abs(change) * curvature > slack or (change != 0 and not _is_free(S, j, best)):
+            x[j] = best
             _add(X, C, j, np.float32(change), C.moved)
             intercept -= change * C.sums[j] / C.sums[0]
             largest = max(largest, abs(change) * curvature)
@@ -156,16 +177,16 @@ def _sweep(X: Columns, C: Coordinates, S: Step, x: np.ndarray, slack: float) -> 
 
 @helper
 def _conjugate(X: Columns, C: Coordinates, S: Step, x: np.ndarray, target: float) -> int:
-    """Conjugate gradients on the nonzero coefficients, as if their signs were fixed.
+    """Conjugate gradients on the free coefficients, as if their signs were fixed.
 
-    The step is then cut back, with a coefficient stopping at 0, until it lowers the model.
-    Returns the number of passes over the columns.
+    The step is then cut back, with a coefficient stopping at 0 or a bound, until it lowers the
+    model. Returns the number of passes over the columns.
     """
     columns, residual, direction = S.members[1:], C.residual, C.direction
     intercept, ratio, previous, passes = x[0] - S.anchor[0], 0.0, np.inf, 0
     for j in columns:
         C.total[j] = direction[j] = residual[j] = 0.0
-        if x[j] != 0:
+        if _is_free(S, j, x[j]):
             grad = S.grad[j] + _dot(X, C, j, C.moved) + intercept * C.sums[j]
             residual[j] = -grad - S.ridge[j] * x[j] - np.copysign(S.lasso[j], x[j])
     while passes < _MAX_CONJUGATE_STEPS:
@@ -173,7 +194,7 @@ def _conjugate(X: Columns, C: Coordinates, S: Step, x: np.ndarray, target: float
         for j in columns:
             size += residual[j] ** 2 / (C.curvature[j] + S.ridge[j])
             largest = max(largest, abs(residual[j]))
-            crossed += S.lasso[j] > 0 and x[j] * (x[j] + C.total[j]) < 0
+            crossed += _stopped(S, j, x[j], C.total[j]) != x[j] + C.total[j]
         if largest <= target or (crossed > 0 and passes >= 15):
             break
         ratio, previous, penalty = size / previous, size, 0.0
@@ -186,7 +207,7 @@ def _conjugate(X: Columns, C: Coordinates, S: Step, x: np.ndarray, target: float
             break
         length = size / (curvature + penalty)
         for j in columns:
-            if x[j] != 0:
+            if _is_free(S, j, x[j]):
                 product = _dot(X, C, j, C.probe) + response * C.sums[j] + S.ridge[j] * direction[j]
                 residual[j] -= length * product
                 C.total[j] += length * direction[j]
@@ -194,8 +215,8 @@ def _conjugate(X: Columns, C: Coordinates, S: Step, x: np.ndarray, target: float
     for cut in range(12):
         change = 0.0
         for j in columns:
-            step = C.total[j] / (1 << 2 * cut)
-            direction[j] = step = -x[j] if S.lasso[j] > 0 and x[j] * (x[j] + step) < 0 else step
+            residual[j] = _stopped(S, j, x[j], C.total[j] / (1 << 2 * cut))  # the new `x`
+            direction[j] = step = residual[j] - x[j]
             change += step * (S.grad[j] + intercept * C.sums[j] + S.ridge[j] * (x[j] + step / 2))
             change += step * np.copysign(S.lasso[j], x[j])
         response, curvature = _probe(X, C, columns)
@@ -204,7 +225,7 @@ def _conjugate(X: Columns, C: Coordinates, S: Step, x: np.ndarray, target: float
         if change + curvature / 2 < 0:
             x[0] += response
             for j in columns:
-                x[j] += direction[j]
+                x[j] = residual[j]
             for i in range(C.probe.size):
                 C.moved[i] += C.probe[i]
             break
@@ -219,7 +240,7 @@ def _descend(_first: int, _last: int, arguments: Any) -> None:
     nearly a solution, the others are left alone.
     """
     X, C, S, w, x, fresh, tol, hasty = arguments[0]
-    _weigh(X, C, w, S.members, fresh)
+    _weigh(X, C, w, S, fresh)
     worst, size = worst_violation(S), 0
     for j in S.members:
         x[j] = S.anchor[j]
@@ -229,7 +250,7 @@ def _descend(_first: int, _last: int, arguments: Any) -> None:
     x[0] -= S.grad[0] / C.sums[0]
     for i in range(C.moved.size):
         C.moved[i] = 0.0
-    few = Step(C.unsettled[:size], S.anchor, S.grad, S.lasso, S.ridge)
+    few = Step(C.unsettled[:size], S.anchor, S.grad, S.lasso, S.ridge, S.lower, S.upper)
     _sweep(X, C, few, x, tol / 10)
     if hasty and worst < 5 * tol:
         S = few

@@ -71,10 +71,16 @@ class ElasticNetCV:
         return self.path.coef(self._lambda(lam))
 
     def predict(
-        self, X: Any, lam: Any = "1se", *, offset: Any = None, type: str = "link"
+        self,
+        X: Any,
+        lam: Any = "1se",
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        type: str = "link",
     ) -> np.ndarray:
         """`ElasticNetPath.predict` at ``"1se"``, ``"min"`` or any λ."""
-        return self.path.predict(X, self._lambda(lam), offset=offset, type=type)
+        return self.path.predict(X, self._lambda(lam), offset=offset, exposure=exposure, type=type)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The cross-validated deviance against λ, with both choices marked."""
@@ -118,9 +124,9 @@ def elastic_net_cv(
     sample, request = read_request(**call.arguments)
     if is_frame(X):
         check_alignment(folds, Frame(X), "folds")
-    ids = _assign(folds, seed, sample.weights)
-    n_folds = int(ids.max()) + 1
-    path = ElasticNetPath(sample.take(np.arange(len(ids))).problem(request.settings), request)
+    problem = sample.take(np.arange(len(sample.y))).problem(request.settings)
+    ids = _assign(folds, seed, sample.y, sample.weights)
+    n_folds, path = int(ids.max()) + 1, ElasticNetPath(problem, request)
     lambdas = path.lambdas
 
     stopped, lock = Event(), Lock()
@@ -143,11 +149,12 @@ def elastic_net_cv(
             stopped.set()
             pool.shutdown(cancel_futures=True)
     warn_unless(path.converged, lambdas)
+    path._warn_of_separation(lambdas[-1], path.coefs[-1])
     warn_unless(np.asarray(converged.all(axis=0)), lambdas, " in some folds")
     return ElasticNetCV(path, ids, deviances, np.bincount(ids, sample.weights))
 
 
-def _assign(folds: Any, seed: int, weights: np.ndarray) -> np.ndarray:
+def _assign(folds: Any, seed: int, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each row's fold, from 0. Every fold has weight."""
     n_rows, n_counted = len(weights), np.count_nonzero(weights)
     if np.ndim(folds) == 0:
@@ -157,6 +164,9 @@ def _assign(folds: Any, seed: int, weights: np.ndarray) -> np.ndarray:
             raise ValueError(f"folds={folds} is more than the {n_counted} rows. Use fewer.")
         order = np.random.default_rng(seed).permutation(n_rows)
         order = order[np.argsort(weights[order] == 0, kind="stable")]
+        ids, positive = np.argsort(order) % int(folds), (y > 0) & (weights > 0)
+        if np.ptp(ids[positive]) == 0:  # the other folds would have nothing to learn from
+            order = order[np.argsort(~positive[order], kind="stable")]
         return np.argsort(order) % int(folds)
     folds = np.asarray(folds)
     if folds.shape != (n_rows,):

@@ -11,6 +11,7 @@ from pyrocount.penalized.coordinate import Coordinates
 from pyrocount.penalized.gradient import Data, evaluate, screen, write_gradient
 from pyrocount.penalized.gram import Gram
 from pyrocount.penalized.state import N_PAST, State
+from pyrocount.penalized.step import clip
 
 _WORK_PER_CALL = 5e7  # in rough nanoseconds: Python sees Ctrl-C between calls
 # A longer jump in λ would bring in many columns that end at 0.
@@ -97,7 +98,7 @@ def _begin(S: State, lam: float, n_rows: int) -> None:
         for a in range(N_PAST):
             coef += S.shares[a] * S.past[a, 0, j]
             grad += S.shares[a] * S.past[a, 1, j]
-        S.guess[j], S.guess_grad[j] = coef, grad
+        S.guess[j], S.guess_grad[j] = clip(coef, S.lower[j], S.upper[j]), grad
 
 
 @helper

@@ -85,6 +85,7 @@ def _step(_first: int, _last: int, arguments: Any) -> None:
     for at in range(size):
         j = S.members[at]
         Q.x[at], Q.lasso[at], Q.change[at] = x[j], S.lasso[j], x[j] - S.anchor[j]
+        Q.lower[at], Q.upper[at] = S.lower[j], S.upper[j]
         shifted |= x[j] != S.anchor[j]
         if not Q.is_free[at]:
             Q.ridge[at] = S.ridge[j]

@@ -11,11 +11,14 @@ import numpy as np
 from pyrocount.design import (
     DesignMatrix,
     DesignSpec,
+    Frame,
     build_design,
     check_reference,
     check_same_order,
+    is_frame,
     predictors_of,
     read_numbers,
+    require,
 )
 from pyrocount.design.checks import check_whole
 from pyrocount.penalized.loss import Loss, choose_loss
@@ -61,8 +64,7 @@ class Request(NamedTuple):
     spec: DesignSpec
     settings: Settings
     grid: Grid
-    uses_offset: bool
-    offset_column: str | None
+    inputs: dict[str, str | None]  # of offset and exposure, those given: a column, or None
 
 
 def read_request(
@@ -71,11 +73,15 @@ def read_request(
     family: str,
     l1_ratio: float,
     offset: Any,
+    exposure: Any,
     weights: Any,
     lambdas: Any,
     n_lambdas: int,
     lambda_min_ratio: float | None,
     penalty_factor: Any,
+    lower: Any,
+    upper: Any,
+    intercept: bool,
     standardize: bool,
     power: float | None,
     concentration: float | None,
@@ -87,7 +93,10 @@ def read_request(
     loss = choose_loss(family, power, concentration)
     _check_range("l1_ratio", l1_ratio, 0, 1, closed=True)
     check_whole("max_iter", max_iter, 1)
-    spec, sample = _read_sample(X, y, offset, weights, loss, reference)
+    if not isinstance(intercept, bool | np.bool_):
+        raise TypeError(f"intercept must be True or False, not {intercept!r}.")
+    given = {"offset": offset, "exposure": exposure}
+    spec, sample = _read_sample(X, y, given, weights, loss, reference)
     if tol is None:
         A = sample.matrix.arrays
         size = A.dense.size + A.sparse_values.size + A.codes.size
@@ -95,53 +104,110 @@ def read_request(
     _check_range("tol", tol, 0, 1)
     factors = _read_penalty_factor(penalty_factor, spec)
     settings = Settings(
-        loss, float(l1_ratio), factors, bool(standardize), float(tol), int(max_iter)
+        loss,
+        float(l1_ratio),
+        factors,
+        _read_bound("lower", lower, -1, spec),
+        _read_bound("upper", upper, 1, spec),
+        bool(intercept),
+        bool(standardize),
+        float(tol),
+        int(max_iter),
     )
     grid = _read_grid(lambdas, n_lambdas, lambda_min_ratio, sample.matrix.shape)
-    offset_column = offset if isinstance(offset, str) else None
-    return sample, Request(spec, settings, grid, offset is not None, offset_column)
+    inputs = {role: x if isinstance(x, str) else None for role, x in given.items() if x is not None}
+    return sample, Request(spec, settings, grid, inputs)
 
 
 def _read_sample(
-    X: Any, y: Any, offset: Any, weights: Any, loss: Loss, reference: Mapping[str, Any] | None
+    X: Any,
+    y: Any,
+    given: dict[str, Any],
+    weights: Any,
+    loss: Loss,
+    reference: Mapping[str, Any] | None,
 ) -> tuple[DesignSpec, Sample]:
-    design = build_design(None, predictors_of(X, y, offset, weights), reference=reference)
+    design = build_design(None, predictors_of(X, y, *given.values(), weights), reference=reference)
     check_reference(reference, [design.spec])
     n_rows, n_columns = design.matrix.shape
     if n_columns == 0:
         raise ValueError("X has no columns. Give at least one predictor.")
-    check_same_order(y=y, offset=offset, weights=weights)
-    y = read_numbers(
-        y, "y", X, n_rows=n_rows, kind="positive" if loss.needs_positive else "nonnegative"
-    )
-    offset = read_numbers(0.0 if offset is None else offset, "offset", X, n_rows=n_rows)
+    check_same_order(y=y, weights=weights, **given)
+    y = read_numbers(y, "y", X, n_rows=n_rows, kind="nonnegative")
+    offset, exposure = read_scales(X, n_rows, **given)
     weights = 1.0 if weights is None else weights
     weights = read_numbers(weights, "weights", X, n_rows=n_rows, kind="nonnegative")
     if not weights.any():
         raise ValueError("weights is 0 in every row. Give some rows a positive weight.")
+    frame, exposed = Frame(X) if is_frame(X) else None, exposure > 0
+    if loss.needs_positive:
+        advice = 'For outcomes with zeros use family="tweedie", with a power below 2.'
+        require((y > 0) | ~exposed, "y", "is not positive", y, advice, frame)
+    if given["exposure"] is not None:
+        problem = "is above zero where the exposure is 0"
+        require(exposed | (y == 0), "y", problem, y, "Correct these rows.", frame)
+        if np.array_equal(exposure, weights) and not np.isin(weights, (0, 1)).all():
+            raise ValueError(
+                "One column is both exposure and weights, which would count it twice. For totals "
+                "pass only exposure=; for amounts per unit, only weights=."
+            )
+        log_exposure = np.log(np.where(exposed, exposure, 1.0))
+        offset = offset + log_exposure
+        weights = weights * exposed * loss.exposure_weights(log_exposure)
     return design.spec, Sample(design.matrix, y, weights, offset)
+
+
+def read_scales(X: Any, n_rows: int, offset: Any, exposure: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's offset and exposure: 0 and 1 where none is given."""
+    offset, exposure = 0.0 if offset is None else offset, 1.0 if exposure is None else exposure
+    return (
+        read_numbers(offset, "offset", X, n_rows=n_rows),
+        read_numbers(exposure, "exposure", X, n_rows=n_rows, kind="nonnegative"),
+    )
+
+
+def _by_column(argument: str, given: Any, default: float, spec: DesignSpec) -> np.ndarray:
+    """One value per column, from a number, an array, or a dict by column or factor."""
+    values = np.full(spec.n_columns, default)
+    if hasattr(given, "items") and list(given.keys()) != list(range(spec.n_columns)):
+        columns: dict[str, Any] = {label: at for at, label in enumerate(spec.labels)}
+        columns |= {term.label: term.columns for term in spec.terms}
+        for name, value in given.items():
+            if str(name) not in columns:
+                raise ValueError(f"{argument} names {name!r}, which is not a column of X.")
+            values[columns[str(name)]] = _as_numbers(argument, value)
+    elif given is not None:
+        given = _as_numbers(argument, list(given.values()) if isinstance(given, Mapping) else given)
+        if given.shape not in ((), values.shape):
+            raise ValueError(
+                f"{argument} has shape {given.shape}, but X has {spec.n_columns:,} columns "
+                "once its factors are expanded. Give one value for each, or a dict by name."
+            )
+        values[:] = given
+    return values
+
+
+def _as_numbers(argument: str, given: Any) -> np.ndarray:
+    try:
+        return np.asarray(given, np.float64)
+    except (TypeError, ValueError):
+        raise TypeError(f"{argument} must hold numbers, got {given!r}.") from None
+
+
+def _read_bound(argument: str, given: Any, sign: int, spec: DesignSpec) -> np.ndarray:
+    bounds = _by_column(argument, given, sign * np.inf, spec)
+    if len(wrong := np.flatnonzero(~(sign * bounds >= 0))):
+        raise ValueError(
+            f"{argument} must be 0 or {'more' if sign > 0 else 'less'}, since a path starts with "
+            f"every coefficient at 0, but is {bounds[wrong[0]]:g} for {spec.labels[wrong[0]]}. "
+            "To impose an effect, put it in offset=."
+        )
+    return bounds
 
 
 def _read_penalty_factor(given: Any, spec: DesignSpec) -> np.ndarray:
     """One factor per column, rescaled as glmnet does; infinity leaves a column out."""
-    factors = np.ones(spec.n_columns)
-    if hasattr(given, "items"):
-        columns: dict[str, Any] = {label: at for at, label in enumerate(spec.labels)}
-        columns |= {term.label: term.columns for term in spec.terms}
-        items = dict(given.items())
-        if list(items) == list(range(spec.n_columns)):
-            return _read_penalty_factor(list(items.values()), spec)
-        for name, value in items.items():
-            if str(name) not in columns:
-                raise ValueError(f"penalty_factor names {name!r}, which is not a column of X.")
-            factors[columns[str(name)]] = value
-    elif given is not None:
-        factors = np.asarray(given, np.float64)
-        if factors.shape != (spec.n_columns,):
-            raise ValueError(
-                f"penalty_factor has shape {factors.shape}, but X has {spec.n_columns:,} columns "
-                "once its factors are expanded. Give one value for each, or a dict by name."
-            )
+    factors = _by_column("penalty_factor", given, 1.0, spec)
     if not (factors >= 0).all():
         raise ValueError(f"penalty_factor must be 0 or more, got {factors[~(factors >= 0)][0]}.")
     mean = np.where(np.isinf(factors), 1.0, factors).mean()

@@ -49,6 +49,11 @@ class Loss(NamedTuple):
     def needs_positive(self) -> bool:
         return self.family == "gamma" or (self.family == "tweedie" and self.parameter == 2)
 
+    def exposure_weights(self, log_exposure: np.ndarray) -> Any:
+        """What an exposure multiplies a row's weight by: it divides a total's dispersion."""
+        power = {"tweedie": self.parameter, "gamma": 2.0}.get(self.family, 1.0)
+        return np.exp((power - 1) * log_exposure)
+
     def on(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> Rows:
         args, outputs = (ROWS, ROWS, ROWS, self.family, SHARED, SHARED), ((), (1,), (1, 1))
         address = kernel(weighted_loss, args, outputs, summed=((),)).address

@@ -52,9 +52,9 @@ def _search(D: Data, S: State, members: np.ndarray, tries: int) -> int:
 def solve(D: Data, S: State, G: Gram, C: Coordinates, tol: float, max_steps: int) -> bool:
     """Move ``S.coef`` until the KKT conditions hold within `tol` on the working set."""
     notes, members, curvature = S.notes, S.members[: S.notes.size], D.rows.curvature
-    step = here = Step(members, S.coef, S.grad, S.lasso, S.ridge)
+    step = here = Step(members, S.coef, S.grad, S.lasso, S.ridge, S.lower, S.upper)
     if notes.guessed:
-        step = Step(members, S.guess, S.guess_grad, S.lasso, S.ridge)
+        step = Step(members, S.guess, S.guess_grad, S.lasso, S.ridge, S.lower, S.upper)
     opening, notes.guessed = notes.next_lam != notes.lam, False
     aim, leeway = tol / _MARGIN, 1.0 if notes.use_gram else _MARGIN
     violation, goal, finest = worst_violation(here), aim, min(aim, max(1e-4 * aim, 1e-12))

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pyrocount.design import Frame, is_frame, read_numbers
-from pyrocount.exceptions import ConvergenceWarning
-from pyrocount.penalized.inputs import Request, check_size, read_lambdas, read_request
+from pyrocount.design import Frame, is_frame
+from pyrocount.exceptions import ConvergenceWarning, MisfitWarning
+from pyrocount.penalized.inputs import Request, check_size, read_lambdas, read_request, read_scales
 from pyrocount.penalized.problem import Problem
 from pyrocount.penalized.ridge import solve_path
 from pyrocount.penalized.solver import Solver
@@ -45,12 +45,13 @@ class ElasticNetPath:
         coefs: (λ, feature), in the data's units.
         deviances: the weighted mean deviance of the training data at each λ.
         converged: whether the KKT conditions hold at each λ.
-        uses_offset: whether it was fitted with an offset, and so needs one to predict.
+        uses_offset, uses_exposure: whether it was fitted with one, and so needs one to predict.
     """
 
     def __init__(self, problem: Problem, request: Request) -> None:
         self._problem, self._spec = problem, request.spec
-        self._offset_column, self.uses_offset = request.offset_column, request.uses_offset
+        self._inputs = request.inputs
+        self.uses_offset, self.uses_exposure = "offset" in self._inputs, "exposure" in self._inputs
         self.family, self.l1_ratio = request.settings.loss.family, request.settings.l1_ratio
         solver = Solver(problem)
         self.lambda_max = solver.lambda_max
@@ -73,7 +74,7 @@ class ElasticNetPath:
         return (
             f"ElasticNetPath({self.family}, l1_ratio={self.l1_ratio:g}, {self.coefs.shape[1]} "
             f"features, {len(self.lambdas)} lambdas from {self.lambdas[0]:.4g} to "
-            f"{self.lambdas[-1]:.4g}{', with an offset' * self.uses_offset})"
+            f"{self.lambdas[-1]:.4g}{''.join(f', with an {role}' for role in self._inputs)})"
         )
 
     def summary(self) -> pd.DataFrame:
@@ -106,38 +107,60 @@ class ElasticNetPath:
                 (converged[at],), _, solved = solver.move(lams[at])
                 (intercepts[at],), (coefs[at],) = self._problem.to_user(solved)
         warn_unless(converged, lams)
+        if lam is not None and not lams.all():
+            self._warn_of_separation(0.0, coefs[lams.argmin()])
         return (intercepts, coefs) if wanted.ndim else (float(intercepts[0]), coefs[0])
 
+    def _warn_of_separation(self, lam: float, coef: np.ndarray) -> None:
+        if names := self._problem.separated(self._spec, coef, lam):
+            warnings.warn(
+                f"Separation in {', '.join(names[:5])}{', …' * (len(names) > 5)}: y is 0 in every "
+                "row on one side of it. Without a penalty nothing bounds that term, so its "
+                "coefficient is only where the solver stopped. Penalise it, with a lambda above 0; "
+                "set lower= or upper=; or merge those rows with others.",
+                MisfitWarning,
+                stacklevel=3,
+            )
+
     def predict(
-        self, X: Any, lam: Any = None, *, offset: Any = None, type: str = "link"
+        self,
+        X: Any,
+        lam: Any = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        type: str = "link",
     ) -> np.ndarray:
         """Predictions: (row,) for one λ, and (row, λ) for an array or, by default, the path.
 
         Args:
             X: new data, of the kind that was fitted.
             lam: any λ, or several.
-            offset: required if, and only if, the fit had one. If that was a column of a frame,
-                the same column of `X` is the default.
-            type: ``"link"`` for the log mean, offset included, or ``"response"`` for the mean.
+            offset, exposure: each is required if, and only if, the fit had one. If that was a
+                column of a frame, the same column of `X` is the default.
+            type: ``"link"`` for the log mean, with offset and exposure, or ``"response"``.
         """
         if type not in ("link", "response"):
             raise ValueError(f'type must be "link" or "response", got {type!r}.')
-        if offset is None and is_frame(X) and self._offset_column in Frame(X).names:
-            offset = self._offset_column
-        if self.uses_offset and offset is None:
-            raise ValueError(
-                "The path was fitted with an offset, so predict needs one for the new rows. "
-                "Pass offset=, or offset=0 for the rate per unit of exposure."
-            )
-        if offset is not None and not self.uses_offset:
-            raise ValueError(
-                "The path was fitted without an offset, so predict takes none. "
-                "Leave it out, or fit again with offset=."
-            )
+        given = {"offset": offset, "exposure": exposure}
+        for role, neutral in ("offset", 0), ("exposure", 1):
+            if given[role] is None and is_frame(X) and self._inputs.get(role) in Frame(X).names:
+                given[role] = self._inputs[role]
+            if role in self._inputs and given[role] is None:
+                raise ValueError(
+                    f"The path was fitted with an {role}, so predict needs one for the new rows. "
+                    f"Pass {role}=, or {role}={neutral} for the rate per unit of exposure."
+                )
+            if given[role] is not None and role not in self._inputs:
+                raise ValueError(
+                    f"The path was fitted without an {role}, so predict takes none. "
+                    f"Leave it out, or fit again with {role}=."
+                )
         matrix = self._spec.build(X).matrix
-        offset = read_numbers(
-            0.0 if offset is None else offset, "offset", X, n_rows=matrix.shape[0]
-        )
+        offset, units = read_scales(X, matrix.shape[0], **given)
+        if self.uses_exposure:
+            with np.errstate(divide="ignore"):
+                offset = offset + np.log(units)
         intercepts, coefs = self.coef(lam)
         check_size(len(offset), np.size(intercepts), "Pass lam=, or fewer rows at a time.")
         out = matrix.matmul_draws(coefs) if coefs.ndim == 2 else (matrix @ coefs)[:, None]
@@ -166,11 +189,15 @@ def elastic_net(
     l1_ratio: float = 1.0,
     *,
     offset: Any = None,
+    exposure: Any = None,
     weights: Any = None,
     lambdas: Any = None,
     n_lambdas: int = 100,
     lambda_min_ratio: float | None = None,
     penalty_factor: Any = None,
+    lower: Any = None,
+    upper: Any = None,
+    intercept: bool = True,
     standardize: bool = True,
     power: float | None = None,
     concentration: float | None = None,
@@ -189,17 +216,21 @@ def elastic_net(
     Args:
         X: a NumPy, torch or SciPy sparse array, or a pandas or polars frame, whose text and
             categorical columns become one column per level but the base.
-        y: the outcome. With a frame, `y`, `offset` and `weights` may name its columns, which
-            are then not predictors.
+        y: the outcome. With a frame, `y`, `offset`, `exposure` and `weights` may name its
+            columns, which are then not predictors.
         family: ``"poisson"``, ``"tweedie"``, ``"gamma"`` or ``"nb2"``.
         l1_ratio: 1 for the lasso, 0 for ridge.
-        offset: added to the log mean, such as the log of an exposure.
+        offset: added to the log mean.
+        exposure: `y` is a total over this many units, as in a `GLM`.
         weights: one per row.
         lambdas: the λs, in place of a grid. They are sorted, largest first.
         n_lambdas: the size of the grid, which falls geometrically from λ_max.
         lambda_min_ratio: its end over λ_max: 1e-4, or 0.01 with more columns than rows.
         penalty_factor: a multiplier of λ per column, or a dict of them by name. They are
             rescaled to a mean of 1. 0 leaves a column unpenalised and infinity leaves it out.
+        lower, upper: bounds on the coefficients, in the data's units, with 0 between them. Each
+            is a number, one per column, or a dict by name.
+        intercept: whether the model has one.
         standardize: whether the penalty acts on the coefficients of standardised columns.
         power: Tweedie's, from 1 to 2.
         concentration: NB2's.
@@ -210,7 +241,7 @@ def elastic_net(
 
     Example:
         >>> x, claims, years = [1, 1.5, 2, 3], [0, 1, 2, 2], [1, 1, 2, 2]
-        >>> path = elastic_net(x, claims, offset=np.log(years))
+        >>> path = elastic_net(x, claims, exposure=years)
         >>> intercept, coef = path.coef(0)
         >>> round(intercept, 7), coef.round(7)
         (-1.0845508, array([0.4114909]))
@@ -220,4 +251,5 @@ def elastic_net(
     del sample  # frees a sparse matrix's copy by rows
     path = ElasticNetPath(problem, request)
     warn_unless(path.converged, path.lambdas)
+    path._warn_of_separation(path.lambdas[-1], path.coefs[-1])
     return path

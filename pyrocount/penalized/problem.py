@@ -7,8 +7,10 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
-from pyrocount.design import DesignMatrix
+from pyrocount.design import DesignMatrix, DesignSpec
+from pyrocount.design.one_sided import separating_columns
 from pyrocount.penalized.columns import Columns, Scaling, standardize
 from pyrocount.penalized.loss import Loss
 
@@ -19,6 +21,9 @@ class Settings(NamedTuple):
     loss: Loss
     l1_ratio: float
     penalty_factor: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    intercept: bool
     standardize: bool
     tol: float
     max_iter: int
@@ -34,6 +39,8 @@ class Problem:
     offset: np.ndarray
     lasso: np.ndarray  # per column: the penalty's factor, infinite if it is left out
     ridge: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
     scaling: Scaling
     settings: Settings
 
@@ -48,12 +55,15 @@ class Problem:
     ) -> Problem:
         """It takes over `matrix`."""
         weights = weights / weights.sum()
-        X, scaling = standardize(matrix, weights)
+        X, scaling = standardize(matrix, weights, settings.intercept)
         lasso, ridge = np.zeros((2, len(scaling.order) + 1))
         factor = np.where(scaling.constant, np.inf, settings.penalty_factor[scaling.order])
         unit = 1.0 if settings.standardize else 1 / scaling.sd
         lasso[1:], ridge[1:] = factor * unit, factor * unit**2
-        return cls(X, y, weights, offset, lasso, ridge, scaling, settings)
+        reach = np.inf if settings.intercept else 0.0
+        lower = np.r_[-reach, settings.lower[scaling.order] * scaling.sd]
+        upper = np.r_[reach, settings.upper[scaling.order] * scaling.sd]
+        return cls(X, y, weights, offset, lasso, ridge, lower, upper, scaling, settings)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(copy.deepcopy(state))  # joblib hands over read-only arrays
@@ -63,8 +73,34 @@ class Problem:
         order, shift, sd, _ = self.scaling
         scaled, place = coefs[:, 1:] / sd, np.empty_like(order)
         place[order] = np.arange(len(order))
-        return coefs[:, 0] - np.einsum("ij,j", scaled, shift), scaled.take(place, axis=1)
+        intercepts, coefs = coefs[:, 0] - np.einsum("ij,j", scaled, shift), scaled.take(place, 1)
+        return intercepts, coefs.clip(self.settings.lower, self.settings.upper, out=coefs)
 
     def from_user(self, intercept: float, coef: np.ndarray) -> np.ndarray:
         order, shift, sd, _ = self.scaling
         return np.r_[intercept + (coef[order] * shift).sum(), coef[order] * sd]
+
+    def separated(self, spec: DesignSpec, coef: np.ndarray, lam: float) -> list[str]:
+        """The terms that have no finite solution at `lam`, at which the solver gave `coef`."""
+        X, order, settings = self.X, self.scaling.order, self.settings
+        unbounded = np.isinf(np.where(coef < 0, settings.lower, settings.upper)) & (coef != 0)
+        unbounded &= (settings.penalty_factor == 0) | (lam == 0)
+        if not unbounded.any() or self.y.all():
+            return []
+        n_dense, positive = len(X.dense), np.flatnonzero(self.y)
+        entries = X.values, X.rows.view(np.int32), X.start.astype(np.int64)
+        sparse = sp.csc_array(entries, shape=(len(self.y), len(order) - n_dense))
+        names = []
+        for part, columns in (X.dense.T, order[:n_dense]), (sparse, order[n_dense:]):
+            if len(columns):
+                found, ends = separating_columns(part, positive)
+                found = columns[found[(ends == 0) | settings.intercept]]
+                names += [spec.labels[j] for j in found[unbounded[found]]]
+        # A base level has no column: its rows are those in which no column of its factor is on.
+        for term in spec.terms if spec.factors and settings.intercept else ():
+            if term.factors and unbounded[term.columns].all():
+                own = np.isin(order, term.columns)
+                on = (X.dense[own[:n_dense]] > 0).any(0) | (sparse @ own[n_dense:] > 0)
+                if on[positive].all() and not on.all():
+                    names.append(f"the base level of {term.label}")
+        return names

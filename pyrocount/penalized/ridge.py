@@ -23,7 +23,8 @@ def solve_path(solver: Solver, lambdas: np.ndarray) -> Iterator[Solutions]:
     """`Solver.follow`, by way of the principal components where that is quicker."""
     problem = solver.problem
     n_dense, n_rows = problem.X.dense.shape
-    if problem.settings.l1_ratio == 0:
+    is_bounded = np.isfinite([problem.lower[1:], problem.upper[1:]]).any()
+    if problem.settings.l1_ratio == 0 and not is_bounded:
         ridge = problem.ridge[1 : n_dense + 1]
         (rotated,) = np.nonzero((ridge > 0) & (ridge < np.inf))
         if n_rows <= min(len(rotated) / 2, solver.max_gram, _ROWS_PER_LAMBDA * len(lambdas)):
@@ -57,6 +58,8 @@ def _starts(solver: Solver, lambdas: np.ndarray, rotated: np.ndarray) -> Iterato
         X=scaled_columns(dense, X.start, X.rows, X.values.copy(), 0 * ones, ones),
         lasso=penalty,
         ridge=penalty,
+        lower=-np.inf * ones,
+        upper=np.inf * ones,
         settings=problem.settings._replace(tol=problem.settings.tol / 4),
     )
     path = np.concatenate([s.coefs for s in Solver(reduced, solver.threaded).follow(lambdas)])

@@ -53,7 +53,13 @@ class Solver:
         notes["use_gram"] = True
         self._make_room()
 
+        S.lower[:], S.upper[:] = problem.lower, problem.upper
+        S.lower[0], S.upper[0] = -np.inf, np.inf  # the loss is scaled with an intercept
         self._fit_unpenalized()
+        if not settings.intercept:
+            S.lower[0] = S.upper[0] = 0.0
+            self.jump(math.inf, np.zeros(len(S.coef)))
+            self.move(0.0)
         self._penalize(problem.lasso, settings.tol)
         self.jump(math.inf, S.coef)
         penalized = S.unit_lasso > 0
@@ -71,7 +77,7 @@ class Solver:
         """Go to what is, or nearly is, the solution at `lam`."""
         S, notes = self._state, self._notes
         (members,) = np.nonzero((coef != 0) | (S.unit_lasso == 0))
-        S.coef[:], S.position[:] = coef, -1
+        S.coef[:], S.position[:] = coef.clip(S.lower, S.upper), -1
         S.members[: len(members)], S.position[members] = members, np.arange(len(members))
         notes["lam"], notes["size"], notes["jumped"] = lam, len(members), True
         notes["known"] = notes["n_past"] = 0

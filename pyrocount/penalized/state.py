@@ -58,6 +58,8 @@ class State(NamedTuple):
     unit_ridge: np.ndarray
     lasso: np.ndarray  # the penalties at the next λ
     ridge: np.ndarray
+    lower: np.ndarray  # the bounds; both are 0 for an intercept that is left out
+    upper: np.ndarray
     members: np.ndarray  # starts with the working set
     position: np.ndarray  # in the working set, or -1
     past: np.ndarray  # (solution, coef or grad, column), as a ring
@@ -67,6 +69,6 @@ class State(NamedTuple):
 
     @classmethod
     def with_room(cls, n_columns: int) -> State:
-        vectors, indices = np.zeros((10, n_columns)), np.zeros((2, n_columns), np.int64)
+        vectors, indices = np.zeros((12, n_columns)), np.zeros((2, n_columns), np.int64)
         past = np.zeros((N_PAST, 2, n_columns)), *np.zeros((2, N_PAST))
         return cls._make([*vectors, *indices, *past, np.zeros(1, _NOTES)[0]])

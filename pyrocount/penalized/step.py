@@ -19,18 +19,47 @@ class Step(NamedTuple):
     grad: np.ndarray
     lasso: np.ndarray
     ridge: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
 
 
-STEP = types.NamedTuple([INDICES, *[VECTOR] * 4], Step)
+STEP = types.NamedTuple([INDICES, *[VECTOR] * 6], Step)
+
+
+@inline
+def descent(grad: float, x: float, lasso: float, lower: float, upper: float) -> float:
+    """The objective's steepest fall from `x` within the bounds, with the sign of the move; or 0."""
+    rightward = -grad - (lasso if x >= 0 else -lasso)
+    leftward = grad - (lasso if x <= 0 else -lasso)
+    if rightward > 0 and x < upper:
+        return rightward
+    return -leftward if leftward > 0 and x > lower else 0.0
+
+
+@inline
+def segment(sign: float, lasso: float, lower: float, upper: float) -> tuple[float, float]:
+    """The ends of the range in which the objective is smooth in a coefficient of this sign."""
+    if lasso == 0:
+        return lower, upper
+    return (0.0, upper) if sign > 0 else (lower, 0.0)
+
+
+@inline
+def is_inside(x: float, lasso: float, lower: float, upper: float) -> bool:
+    """Whether `x` is neither at a bound nor at the lasso's kink."""
+    return lower < x < upper and (x != 0 or lasso == 0)
+
+
+@inline
+def clip(x: float, lower: float, upper: float) -> float:
+    return min(max(x, lower), upper)
 
 
 @inline
 def violation(S: Step, j: int) -> float:
     """The distance of a gradient at the anchor from what the KKT conditions allow."""
     grad = S.grad[j] + S.ridge[j] * S.anchor[j]
-    if S.anchor[j] == 0:
-        return abs(grad) - S.lasso[j]
-    return abs(grad + np.copysign(S.lasso[j], S.anchor[j]))
+    return abs(descent(grad, S.anchor[j], S.lasso[j], S.lower[j], S.upper[j]))
 
 
 @helper

@@ -6,7 +6,9 @@ import numpy as np
 
 from pyrocount.kernels.compiling import helper
 from pyrocount.penalized.columns import Columns
+from pyrocount.penalized.compiled import inline
 from pyrocount.penalized.state import N_PAST, State
+from pyrocount.penalized.step import descent
 
 FEW_COLUMNS = 32
 """Up to here, screening costs more than it saves."""
@@ -14,12 +16,18 @@ FEW_COLUMNS = 32
 _RIDGE_DRIFT = 0.3
 
 
+@inline
+def _pull(S: State, grad: np.ndarray, j: int) -> float:
+    """The gradient's pull on a coefficient at 0, unless a bound holds it there."""
+    return abs(descent(grad[j], 0.0, 0.0, S.lower[j], S.upper[j]))
+
+
 @helper
 def enlist(S: State, grad: np.ndarray, share: float, slack: float) -> bool:
     """Bring in the columns whose `grad` beats a `share` of their penalty by `slack`, if any."""
     size = before = S.notes.size
     for j in range(grad.size):
-        if abs(grad[j]) > share * S.lasso[j] + slack and S.position[j] < 0:
+        if _pull(S, grad, j) > share * S.lasso[j] + slack and S.position[j] < 0:
             S.members[size], S.position[j] = j, size
             size += 1
     S.notes.size = size
@@ -38,7 +46,7 @@ def admit(S: State, n_rows: int) -> int:
     elif notes.debt >= notes.price:  # the moment to drop idle columns
         size = notes.known = 0
         for j in S.members[: notes.size]:
-            stays = abs(grad[j]) > share * S.lasso[j] or S.coef[j] != 0 or S.unit_lasso[j] == 0
+            stays = _pull(S, grad, j) > share * S.lasso[j] or S.coef[j] != 0 or S.unit_lasso[j] == 0
             for age in range(min(notes.n_past, N_PAST)):
                 stays |= S.past[age, 0, j] != 0
             S.members[size], S.position[j] = j, size if stays else -1

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 import torch
 
 from pyrocount.design import DesignMatrix, DesignSpec, Frame, Term
-from pyrocount.design.separation import separating_columns
+from pyrocount.design.one_sided import separating_columns
 from pyrocount.models import ModelSpec, Names, Rows
 from pyrocount.results.sandwich import Estimate, Values
 

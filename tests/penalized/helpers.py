@@ -41,6 +41,9 @@ def kkt_violation(
     offset=0.0,
     weights=None,
     penalty_factor=None,
+    lower=-np.inf,
+    upper=np.inf,
+    intercept=True,
     standardize=True,
     power=None,
     concentration=None,
@@ -58,7 +61,13 @@ def kkt_violation(
     factor = np.ones(len(sd)) if penalty_factor is None else penalty_factor / penalty_factor.mean()
     unit = sd if standardize else 1.0
     lasso = lams[:, None] * l1_ratio * factor * unit
-    grad = slope @ centred + lams[:, None] * (1 - l1_ratio) * factor * unit**2 * coefs
-    excess = np.where(coefs == 0, abs(grad) - lasso, abs(grad + lasso * np.sign(coefs)))
-    varies = sd > 1e-12
-    return max((excess[:, varies] / sd[varies]).max(initial=0), abs(slope.sum(axis=1)).max())
+    grad = (
+        slope @ (centred if intercept else X)
+        + lams[:, None] * (1 - l1_ratio) * factor * unit**2 * coefs
+    )
+    assert ((lower <= coefs) & (coefs <= upper)).all() and (intercept or not intercepts.any())
+    rightward = (-grad - np.where(coefs < 0, -lasso, lasso)) * ~np.isclose(coefs, upper, 1e-13, 0)
+    leftward = (grad - np.where(coefs > 0, -lasso, lasso)) * ~np.isclose(coefs, lower, 1e-13, 0)
+    excess, varies = np.maximum(rightward, leftward), sd > 1e-12
+    level = abs(slope.sum(axis=1)).max() * intercept
+    return max((excess[:, varies] / sd[varies]).max(initial=0), level)
