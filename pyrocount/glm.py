@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import warnings
 from collections.abc import Mapping
 from typing import Any, Self
@@ -14,7 +15,7 @@ from torch import Tensor
 from pyrocount.design import is_frame, read_once
 from pyrocount.design.checks import check_whole
 from pyrocount.inference import trust
-from pyrocount.models import fitting, sharded
+from pyrocount.models import Rows, fitting, sharded
 from pyrocount.models.learn import Arguments, learn_spec
 from pyrocount.models.priors import NOT_COMPARED, choose_prior
 from pyrocount.models.shards import Shards
@@ -228,7 +229,14 @@ class GLM:
         trust.warn(problems)
         misfit.warn(misfits)
         problems = problems + misfits
-        return Fit(self.spec, self.rows, idata, self._data, problems, is_shard=shards is not None)
+        if shards is not None:
+            return Fit(self.spec, self.rows, idata, self._data, problems, is_shard=True)
+        refit = functools.partial(self._refit, dataclasses.replace(settings, progress=False))
+        return Fit(self.spec, self.rows, idata, self._data, problems, refit=refit)
+
+    def _refit(self, settings: fitting.Settings, rows: Rows) -> Any:
+        """The posterior given other rows, under the priors that were chosen for all of them."""
+        return fitting.fit(self.spec, rows, self.prior, self.statistics, settings)[0]
 
     def __repr__(self) -> str:
         spec, rows = self.spec, f"{len(self.rows):,}"

@@ -67,9 +67,17 @@ def quantiles(values: np.ndarray, levels: Sequence[float]) -> np.ndarray:
     return result
 
 
-def log_mean_exp(x: np.ndarray) -> np.ndarray:
-    """Along the last axis; several times as fast as SciPy's ``logsumexp``."""
-    peak = np.nan_to_num(x.max(-1, keepdims=True), neginf=0.0)
+def too_noisy(values: np.ndarray, mean: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """Whether the Monte Carlo error of each row's mean is above a quarter of ``size``."""
+    draws = values.shape[1]
+    with np.errstate(all="ignore"):
+        variance = np.einsum("ij,ij->i", values, values) / draws - mean**2
+        return ~(variance / draws <= (size / 4) ** 2)
+
+
+def log_mean_exp(x: np.ndarray, axis: int = -1) -> np.ndarray:
+    """Several times as fast as SciPy's ``logsumexp``."""
+    peak = np.nan_to_num(x.max(axis, keepdims=True), neginf=0.0)
     shifted = x - peak
     with np.errstate(divide="ignore"):
-        return np.log(np.exp(shifted, out=shifted).mean(-1)) + peak[..., 0]
+        return np.log(np.exp(shifted, out=shifted).mean(axis)) + peak.squeeze(axis)

@@ -9,11 +9,12 @@ import pandas as pd
 import torch
 from scipy.special import ndtri, ndtri_exp
 
+from pyrocount.kernels.streams import generator
 from pyrocount.losses import nb2_deviance, poisson_deviance, tweedie_deviance
-from pyrocount.models import Outcome
-from pyrocount.results import mixture, small_counts
+from pyrocount.models import Outcome, Rows
+from pyrocount.results import groups, mixture, predictions, small_counts
 from pyrocount.results.blocks import log_mean_exp
-from pyrocount.results.sweep import Sweep, column, generator, log_prob_zero, means
+from pyrocount.results.sweep import Sweep, column, log_prob_zero, means
 from pyrocount.results.tables import tails
 
 MISFIT_LEVEL = 0.01
@@ -36,7 +37,7 @@ def cases(sweep: Sweep) -> Sweep:
 
     Fractional weights, or too many cases, stay weights on one outcome for each row.
     """
-    sweep = informative(sweep)
+    sweep = informative(sweep).jointly()
     weights = case_weights(sweep)
     if (weights % 1).any() or not len(sweep) < weights.sum() <= _MOST_CASES:
         return sweep
@@ -50,7 +51,7 @@ def score(sweep: Sweep) -> pd.Series:
 
     def summarise(block: Outcome, run: slice) -> list[np.ndarray]:
         log_prob = block.distribution.log_prob(column(y[run])).numpy()
-        parts = [log_mean_exp(log_prob), means(block).mean(1)]
+        parts = [log_mean_exp(log_prob), predictions.expected(sweep, block, run).mean(1)]
         if "concentration" in block.parameters:  # the mean of 1/r gives the mean variance
             parts.append(np.atleast_1d(1 / block.parameters["concentration"].numpy()).mean(-1))
         return list(np.broadcast_arrays(*parts))
@@ -80,9 +81,19 @@ def score(sweep: Sweep) -> pd.Series:
     )
 
 
-def residuals(sweep: Sweep) -> pd.Series:
-    """Dunn and Smyth's randomised quantile residuals, under the posterior predictive."""
-    uniform = 1 - generator(sweep.seed, "residuals").random(len(sweep))
+def residuals(sweep: Sweep, training: Rows | None) -> pd.Series:
+    """Dunn and Smyth's randomised quantile residuals, under the posterior predictive.
+
+    Group effects follow the rows that they were fitted to, which would shrink those rows'
+    residuals. One posterior draw is distributed as the truth is, so they are judged at that:
+    U. H. Thygesen et al., *Validation of ecological state space models using the Laplace
+    approximation* (2017).
+    """
+    rng = generator(sweep.key, "residuals", sweep.y)
+    uniform = 1 - rng.random(len(sweep))
+    if training is not None and groups.effect_names(sweep.spec) and _among(sweep, training):
+        one = sweep.samples.take(rng.integers(len(sweep.samples), size=(1, 1)))
+        sweep = replace(sweep, samples=one)
     y = sweep.y
 
     def exactly(block: Outcome, run: slice) -> list[np.ndarray]:
@@ -101,6 +112,14 @@ def residuals(sweep: Sweep) -> pd.Series:
         if len(far := np.flatnonzero((y > 0) & (tail < mixture.FAR_TAIL))):
             values[far] = -side * ndtri_exp(_log_far_tail(sweep.take(far), side, share[far]))
     return pd.Series(values, sweep.rows.index, name="residual")
+
+
+def _among(sweep: Sweep, rows: Rows) -> bool:
+    """Whether every row of the sweep, with its outcome, is one of ``rows``."""
+    own, theirs = (
+        x.row_hashes() ^ pd.util.hash_array(x.y) for x in (sweep, replace(sweep, rows=rows))
+    )
+    return bool(np.isin(own, theirs).all())
 
 
 def _log_far_tail(sweep: Sweep, side: int, share: np.ndarray) -> np.ndarray:

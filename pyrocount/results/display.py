@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from pyrocount.models import ModelSpec
-from pyrocount.results import tables
+from pyrocount.results import groups, tables
 
 _MOST_TERMS = 50
 _METHODS = {"nuts": "NUTS", "svi": "SVI", "laplace": "Laplace approximation"}
@@ -36,13 +36,15 @@ class Display:
             self.facts["draws"] += f" (Pareto k {attrs['pareto_k']:.2f})"
         self.problems = [f"Warning: {problem}" for problem in problems]
 
-        names = [name for name in spec.dims if name not in tables.group_effects(spec)]
+        names = [name for name in spec.dims if name not in groups.effect_names(spec)]
         shown = posterior.isel({spec.dims[n][0]: slice(_MOST_TERMS) for n in names if spec.dims[n]})
         table = tables.summary(spec, shown, names, False, 0.9)
+        has_gaps = table[["mean", "sd"]].isna().any(axis=None)
         hidden = sum(len(tables.labels(spec, name)) for name in spec.dims) - len(table)
         self.note = "lower, upper: 90% interval."
+        self.note += " nan: a few draws decide it; read the median." if has_gaps else ""
         self.note += f" summary() has {hidden:,} more rows." if hidden else ""
-        self.table = _as_text(table if attrs.get("method") == "nuts" else table.iloc[:, :4])
+        self.table = _as_text(table if attrs.get("method") == "nuts" else table.iloc[:, :5])
 
     def text(self) -> str:
         facts = [f"  {name}: {value}" for name, value in self.facts.items()]
@@ -63,7 +65,7 @@ def _as_text(table: pd.DataFrame) -> pd.DataFrame:
     """Three decimals, or more for a row in small units."""
     rows = []
     for row in table.to_numpy():
-        size = abs(row[:4]).max()
+        size = abs(row[[0, 3, 4]]).max()
         style = ".3f" if 0.1 <= size < 1e6 else ".5f" if 1e-3 <= size < 0.1 else ".2e"
-        rows.append(list(map(format, row, [style] * 4 + [".0f", ".3f"])))
+        rows.append(list(map(format, row, [style] * 5 + [".0f", ".3f"])))
     return pd.DataFrame(rows, table.index.rename(None), table.columns)

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from pyrocount.design import Frame, is_frame
 from pyrocount.design.checks import listing
 from pyrocount.models import ModelSpec, Names, Rows
-from pyrocount.results import axes, predictions, tables
+from pyrocount.results import axes, draws, groups, tables
 from pyrocount.results.blocks import quantiles
 from pyrocount.results.sweep import Samples, Sweep
 
@@ -28,7 +28,7 @@ def plot_coef(
 ) -> Axes:
     low, high = tables.tails(prob)
     coefs = [name for p in spec.predictors if (name := Names.of(p).coef) in spec.dims]
-    names = coefs or tables.group_effects(spec) or list(spec.dims)[:1]
+    names = coefs or groups.effect_names(spec) or list(spec.dims)[:1]
     labels = np.array([label for name in names for label in _readable(spec, name)], object)
     values = np.vstack([samples.values[name] for name in names])
     title = "Coefficients"
@@ -70,28 +70,28 @@ def plot_effect(
     designs = {}
     for predictor, design in spec.predictors.items():
         built = design.build(varied)
-        groups = {group: index for group, index in built.groups.items() if group == name}
+        own = {group: index for group, index in built.groups.items() if group == name}
         offset = None if predictor == "mean" else built.offset
-        designs[predictor] = built._replace(offset=offset, groups=groups)
-    means = predictions.each_row(Sweep.of(spec, Rows(designs), samples), "mean")
-    mean, (lower, upper) = means.mean(1), quantiles(means, (low, high))
+        designs[predictor] = built._replace(offset=offset, groups=own)
+    means = draws.each_row(Sweep.of(spec, Rows(designs), samples), "mean")
+    lower, median, upper = quantiles(means, (low, 0.5, high))
 
     ax = axes.new_axes(ax)
     if isinstance(grid, np.ndarray):
-        ax.plot(grid, mean, color=axes.MODEL)
+        ax.plot(grid, median, color=axes.MODEL)
         ax.fill_between(grid, lower, upper, color=axes.MODEL, alpha=0.2, lw=0)
         if axes.is_skewed(grid):
             axes.log_scale(ax, "x")
     else:
         at, few = np.arange(len(grid)), len(grid) <= 40
-        ax.plot(at, mean, "o", color=axes.MODEL, markersize=6 if few else 2)
+        ax.plot(at, median, "o", color=axes.MODEL, markersize=6 if few else 2)
         ax.vlines(at, lower, upper, axes.MODEL, linewidth=1.5 if few else 0.5)
         axes.name_ticks(ax.xaxis, grid)
         ax.set_xlim(-0.5, len(at) - 0.5)
-    if axes.is_skewed(np.r_[lower, mean, upper]):
+    if axes.is_skewed(np.r_[lower, median, upper]):
         axes.log_scale(ax, "y")
     expected = f"Expected {axes.outcome_name(spec)}{axes.per_unit(spec)}"
-    return axes.finish(ax, f"Effect of {name}: mean and {100 * prob:g}% interval", name, expected)
+    return axes.finish(ax, f"Effect of {name}: median and {100 * prob:g}% interval", name, expected)
 
 
 def _grid(values: np.ndarray) -> np.ndarray | list:

@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
-import arviz
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pyrocount.design import is_frame, read_once
+from pyrocount.design import Frame, is_frame, read_once
 from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets, to_datasets
 from pyrocount.models import ModelSpec, Rows
-from pyrocount.results import checks, effects, loo, misfit, plots, predictions, storage, tables
+from pyrocount.results import (
+    checks,
+    draws,
+    effects,
+    loo,
+    misfit,
+    plots,
+    predictions,
+    storage,
+    tables,
+)
 from pyrocount.results.display import Display
+from pyrocount.results.loo import Loo, Refit
 from pyrocount.results.sweep import Samples, Sweep
 from pyrocount.results.training import Training
 
@@ -32,7 +42,8 @@ class Inputs(TypedDict, total=False):
         y: The same for the outcomes, where they are needed.
         group_effects: For a group unseen in training, ``"fitted"`` (the default) raises and
             ``"new"`` draws an effect; ``"zero"`` leaves every group effect out.
-        seed: For whatever is random; 0 by default. Global generators are left alone.
+        seed: For whatever is random; 0 by default. Other fits and other rows get independent
+            numbers from the same seed. Global generators are left alone.
     """
 
     offset: Any
@@ -73,6 +84,7 @@ class Fit:
         problems: Sequence[str] = (),
         *,
         is_shard: bool = False,
+        refit: Refit | None = None,
     ) -> None:
         self.spec, self.idata, self.problems = spec, idata, list(problems)
         training = None if rows is None else Training(spec, rows, data)
@@ -81,6 +93,7 @@ class Fit:
         self._groups = to_datasets(idata)
         self._posterior = self._groups["posterior"]
         self._pooled: Samples | None = None
+        self._refit = refit
 
     def __repr__(self) -> str:
         return self._display().text()
@@ -99,7 +112,9 @@ class Fit:
         return Fit(self.spec, rows, idata, self._shard.frame, self.problems)
 
     def summary(self, exponentiate: bool = False, *, prob: float = 0.9) -> pd.DataFrame:
-        """One row per parameter: mean, sd, the interval from lower to upper, ess_bulk and r_hat.
+        """One row per parameter: median, mean, sd, lower, upper, ess_bulk and r_hat.
+
+        The mean and sd are NaN where a few draws would decide them.
 
         Args:
             exponentiate: Turns intercepts, coefficients and group effects into rates and ratios.
@@ -111,11 +126,26 @@ class Fit:
         return tables.relativities(self.spec, self._samples.values, prob)
 
     def predict(
-        self, data: Any = None, *, prob: float = 0.9, **inputs: Unpack[Inputs]
+        self,
+        data: Any = None,
+        *,
+        prob: float = 0.9,
+        num_draws: int | None = None,
+        **inputs: Unpack[Inputs],
     ) -> pd.DataFrame:
-        """The expected outcome (``mean``, ``mean_lower``, ``mean_upper``), an interval for a new
-        outcome (``lower``, ``upper``) and ``prob_zero``, in the order and index of ``data``."""
-        return predictions.predict(self._sweep(data, inputs, observed=False), prob)
+        """The expected outcome (``mean``, ``median``, ``mean_lower``, ``mean_upper``), an interval
+        for a new outcome (``lower``, ``upper``) and ``prob_zero``, with the index of ``data``.
+
+        Where a few draws would decide ``mean``, it is NaN, with a warning.
+
+        Args:
+            num_draws: Use only so many, evenly spaced, over all chains.
+        """
+        return predictions.predict(self._sweep(data, inputs, num_draws, observed=False), prob)
+
+    def predict_point(self, data: Any = None, **inputs: Unpack[Inputs]) -> pd.Series:
+        """The expected outcome at the posterior mean of each linear predictor, in one pass."""
+        return predictions.predict_point(self._sweep(data, inputs, observed=False))
 
     def draws(
         self,
@@ -131,11 +161,16 @@ class Fit:
         Args:
             of: ``"link"`` (the log rate, with offset and exposure), ``"rate"``, ``"gate"``,
                 ``"mean"`` ((1 − gate)·rate), ``"outcome"`` or ``"log_likelihood"``.
-            sum_by: True for the total; a column's name, or a label per row, for one per level.
+            sum_by: True for the total; a column's name, a list of them, or a label per row, for
+                one per level. A total counts each row by its weight.
             num_draws: Use only so many, evenly spaced, over all chains.
         """
+        frame, weights = self._frame(data), self.spec.inputs.get("weights")
+        has_weights = frame is not None and weights in Frame(frame).names
+        if has_weights and inputs.get("weights") is None and sum_by is not None:
+            inputs["weights"] = weights  # a count model's are not read unasked
         sweep = self._sweep(data, inputs, num_draws, observed=of == "log_likelihood")
-        return predictions.draws(sweep, of, sum_by, self._frame(data), self._posterior)
+        return draws.draws(sweep, of, sum_by, frame, self._posterior)
 
     def score(self, data: Any = None, **inputs: Unpack[Inputs]) -> pd.Series:
         """``elpd`` and ``elpd_se``, the mean unit ``deviance``, and ``actual_over_expected``."""
@@ -143,7 +178,7 @@ class Fit:
 
     def residuals(self, data: Any = None, **inputs: Unpack[Inputs]) -> pd.Series:
         """Randomised quantile residuals: standard normal if the model is right."""
-        return checks.residuals(self._sweep(data, inputs))
+        return self._residuals(self._sweep(data, inputs), data)
 
     def check(
         self,
@@ -160,10 +195,19 @@ class Fit:
         """
         return checks.check(self._sweep(data, inputs, self._at_most(1000, num_draws)), prob)
 
-    def loo(self) -> Any:
-        """What ``arviz.loo(fit.to_arviz(), pointwise=True)`` gives, without its time and memory."""
+    def loo(self, *, refit: bool = True) -> Any:
+        """Leave-one-out cross-validation, as ArviZ's pointwise result.
+
+        Rows with a bad Pareto k have their group's effect integrated out, or else a fit without
+        them. A count model's weights are repeated rows.
+
+        Args:
+            refit: False spares those fits, of which there can be 50, and warns instead.
+        """
         self._kept("LOO needs them: load a fit that was saved with data=True.")
-        return loo.loo(self._sweep(None, {}), self._posterior)
+        result = self._loo(refit)
+        result.warn()
+        return result.to_arviz()
 
     def to_arviz(
         self,
@@ -177,7 +221,7 @@ class Fit:
         wanted = {"log_likelihood": log_likelihood, "posterior_predictive": posterior_predictive}
         positions = self._samples.thinned(num_draws).positions
         groups = {
-            name: predictions.thin(group, positions, self._posterior)
+            name: draws.thin(group, positions, self._posterior)
             for name, group in self._groups.items()
         }
         for name, of in zip(wanted, ("log_likelihood", "outcome"), strict=True):
@@ -235,7 +279,8 @@ class Fit:
     ) -> Axes:
         """Quantile residuals against normal quantiles, or ``against`` ``"mean"`` or a column."""
         sweep = self._sweep(data, inputs)
-        return plots.residuals(sweep, against, self._frame(data), ax)
+        values = self._residuals(sweep, data).to_numpy()
+        return plots.residuals(sweep, values, against, self._frame(data), ax)
 
     def plot_lift(
         self, data: Any = None, *, bins: int = 10, ax: Axes | None = None, **inputs: Unpack[Inputs]
@@ -305,6 +350,14 @@ class Fit:
             misfit.warn(misfit.range_problems(self.spec, data), stacklevel=4)
         return Sweep.of(self.spec, rows, self._samples.thinned(num_draws), seed)
 
+    def _loo(self, refit: bool) -> Loo:
+        return loo.of_fit(self._sweep(None, {}), self._posterior, self._refit if refit else None)
+
+    def _residuals(self, sweep: Sweep, data: Any) -> pd.Series:
+        training = self._training or self._shard
+        rows = None if training is None else training.rows
+        return checks.residuals(sweep.keyed_by_rows(self._frame(data)), rows)
+
     def _display(self) -> Display:
         rows = None if self._training is None else len(self._training.rows)
         return Display(self.spec, self._posterior, rows, self.problems)
@@ -315,15 +368,3 @@ def load(path: str | os.PathLike) -> Fit:
     spec, groups, problems, training = storage.read(path)
     rows, data = (None, None) if training is None else (training.rows, training.frame)
     return Fit(spec, rows, from_datasets(groups), data, problems)
-
-
-def compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
-    """ArviZ's table of fits to the same outcomes, best first by PSIS-LOO."""
-    if not isinstance(fits, Mapping) or not all(isinstance(fit, Fit) for fit in fits.values()):
-        raise TypeError('compare takes fits by name, as in compare({"nb2": a, "zip": b}).')
-    if len(fits) < 2:
-        raise ValueError(f"compare needs two fits or more, but got {len(fits)}.")
-    loo.check_comparable(
-        {name: fit._kept(f"LOO needs those of {name!r}.") for name, fit in fits.items()}
-    )
-    return arviz.compare({name: fit.loo() for name, fit in fits.items()})

@@ -1,121 +1,182 @@
-"""ArviZ's PSIS-LOO, on blocks of rows at once: its own needs all rows × draws, and loops over rows.
+"""Leave-one-out cross-validation, with other means for the rows where importance sampling fails.
 
-Reference: A. Vehtari, D. Simpson, A. Gelman, Y. Yao and J. Gabry, *Pareto smoothed importance
-sampling* (2024); J. Zhang and M. A. Stephens, *A new and efficient estimation method for the
-generalized Pareto distribution* (2009).
+Reference: A. Vehtari, A. Gelman and J. Gabry, *Practical Bayesian model evaluation using
+leave-one-out cross-validation and WAIC* (2017); E. C. Merkle, D. Furr and S. Rabe-Hesketh,
+*Bayesian comparison of latent variable models: conditional versus marginal likelihoods* (2019).
 """
 
 from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
-import arviz
 import numpy as np
 import xarray as xr
 
-from pyrocount.inference.inference_data import loo_result, pareto_tail_length, pareto_tail_sizes
-from pyrocount.models import Rows
-from pyrocount.results.blocks import log_mean_exp
-from pyrocount.results.sweep import Sweep
-from pyrocount.results.training import Training
+from pyrocount.inference.inference_data import InferenceData, loo_result, to_datasets
+from pyrocount.kernels.streams import generator
+from pyrocount.models import ModelSpec, Outcome, Rows
+from pyrocount.results import groups, psis
+from pyrocount.results.blocks import BLOCK_VALUES, log_mean_exp, map_blocks, progress_bar
+from pyrocount.results.sweep import Samples, Sweep
 
-_FEWEST_DRAWS = 25
+Refit = Callable[[Rows], InferenceData]
+"""Fits other rows with the same specification, priors and settings."""
 
-
-def loo(sweep: Sweep, posterior: xr.Dataset) -> Any:
-    draws = len(sweep.samples)
-    if draws < _FEWEST_DRAWS:
-        raise ValueError(f"LOO needs {_FEWEST_DRAWS} draws, and the fit has {draws}. Raise draws.")
-    efficiency = 1.0
-    if posterior.sizes["chain"] > 1 and posterior.sizes["draw"] >= 4:
-        ess = arviz.ess(posterior, method="mean")
-        efficiency = np.hstack([x.values.ravel() for x in ess.data_vars.values()]).mean() / draws
-    length = pareto_tail_length(draws, efficiency)
-    elpd, pareto_k, lppd = sweep.collect(
-        lambda block, run: leave_one_out(sweep.log_likelihood(block, run), length), "LOO"
-    )
-    good_k = min(1 - 1 / math.log10(draws), 0.7)
-    if bad := int((pareto_k > good_k).sum()):
-        warnings.warn(
-            f"Pareto k is above {good_k:.2f} for {bad:,} of {len(elpd):,} rows: they sway the fit "
-            "too much for LOO to be reliable. Try a family with a heavier tail, or score() on "
-            "held-out rows.",
-            stacklevel=3,
-        )
-    labels = {"obs": np.arange(len(elpd))}
-    elpd_i, p_i, k_i = (xr.DataArray(x, labels, "obs") for x in (elpd, lppd - elpd, pareto_k))
-    return loo_result(elpd_i, p_i, k_i, draws, good_k)
+_SWAYING = 0.1  # a row's p_loo from which Pareto k can be over 0.5, whatever its estimate says
+_LARGEST_GROUP = 64  # a row does not sway the effect of more
+_INTEGRATED_DRAWS = 1000
+_QUADRATURE_ERROR = 0.05
+_MOST_REFITS = 50
 
 
-def check_comparable(fits: Mapping[str, Training]) -> None:
-    """Raise unless every fit's likelihood is of the same thing."""
-    (name, first), *others = fits.items()
-    for other_name, other in others:
-        pair, families = f"{name!r} and {other_name!r}", (first.spec.family, other.spec.family)
-        if families[0].is_count != families[1].is_count:
-            raise ValueError(
-                f"{pair} cannot be compared: of {families[0].name} and {families[1].name}, one is "
-                "a count family, with probabilities, and one is continuous, with densities. "
-                "Compare their predictions on held-out rows."
-            )
-        a, b = first.rows, other.rows
-        if len(a) != len(b):
-            problem = f"outcomes: they have {len(a):,} and {len(b):,} rows"
-        elif len(differ := np.flatnonzero(a.y != b.y)):
-            problem = f"outcomes, first at position {differ[0]}"
-        elif families[0].is_count and np.any(_weights(a) != _weights(b)):
-            problem = "weights, which multiply a count model's log likelihood"
-        else:
-            continue
-        raise ValueError(f"{pair} differ in their {problem}. Fit them to the same rows, in order.")
+@dataclass
+class Loo:
+    """For one case of each row: its elpd, Pareto k, and its log density within the sample.
 
-
-def _weights(rows: Rows) -> np.ndarray | float:
-    return 1.0 if rows.weights is None else rows.weights
-
-
-def leave_one_out(log_likelihood: np.ndarray, length: int) -> list[np.ndarray]:
-    """For each row of (row, draw): the elpd, Pareto k, and the in-sample log density.
-
-    Only the ``length`` largest importance ratios change. For the rest, ratio × likelihood is 1.
+    Attributes:
+        repeats: How many cases each row stands for.
     """
-    lppd, draws = log_mean_exp(log_likelihood), log_likelihood.shape[1]
-    lowest = log_likelihood.min(1, keepdims=True)
-    log_ratios = lowest - log_likelihood
-    log_ratios.partition(draws - length - 1, 1)
-    log_tail = np.sort(log_ratios[:, -length:], 1)
-    sizes, log_cutoff = pareto_tail_sizes(log_tail, log_ratios[:, -length - 1].copy())
-    body = np.exp(log_ratios[:, :-length]).sum(1)
 
-    raw, cutoff = np.exp(log_tail), np.exp(log_cutoff)[:, None]
-    log_smooth, pareto_k = log_tail.copy(), np.full(len(raw), np.inf)
-    with np.errstate(all="ignore"):
-        for size in np.unique(sizes[sizes > 4]):
-            rows = np.flatnonzero(sizes == size)
-            k, sigma = _fit_pareto(raw[rows, -size:] - cutoff[rows])
-            pareto_k[rows] = np.nan_to_num(k[:, 0], nan=np.inf, posinf=np.inf)
-            excess = sigma * np.expm1(-k * np.log1p(-(np.arange(size) + 0.5) / size)) / k
-            smooth = np.minimum(np.log(excess + cutoff[rows]), 0.0)
-            log_smooth[rows, -size:] = np.where(np.isfinite(k), smooth, log_tail[rows, -size:])
-    pareto_k[body == draws - length] = 0.0  # equal ratios, as at exposure 0, have no tail
-    changed = log_mean_exp(log_smooth - log_tail) + math.log(length)
-    total = np.logaddexp(math.log(draws - length), changed)
-    return [lowest[:, 0] + total - np.log(body + np.exp(log_smooth).sum(1)), pareto_k, lppd]
+    elpd: np.ndarray
+    pareto_k: np.ndarray
+    lppd: np.ndarray
+    repeats: np.ndarray
+    draws: int
+
+    @property
+    def unreliable(self) -> np.ndarray:
+        return np.flatnonzero(self.pareto_k > psis.good_k(self.draws))
+
+    def total_error(self, values: np.ndarray) -> float:
+        """The standard error of the total over the cases."""
+        mean = np.average(values, weights=self.repeats)
+        return math.sqrt(self.repeats @ (values - mean) ** 2)
+
+    def warn(self, whose: str = "") -> None:
+        """On behalf of the caller's caller."""
+        if len(self.unreliable):
+            warnings.warn(
+                f"Pareto k is above {psis.good_k(self.draws):.2f} for {len(self.unreliable):,} of "
+                f"{len(self.elpd):,} rows{whose}: they sway the fit so much that LOO flatters it. "
+                "Only a fit fresh from GLM.fit, in one process and with refit=True, can be fitted "
+                "again without them. Otherwise score held-out rows.",
+                stacklevel=3,
+            )
+
+    def to_arviz(self) -> Any:
+        labels = {"obs": np.arange(len(self.elpd))}
+        values = self.repeats * self.elpd, self.repeats * (self.lppd - self.elpd), self.pareto_k
+        elpd, p, pareto_k = (xr.DataArray(x.copy(), labels, "obs") for x in values)
+        result = loo_result(elpd, p, pareto_k, self.draws, psis.good_k(self.draws))
+        if (self.repeats != 1).any():
+            result["se"] = self.total_error(self.elpd)
+        return result
 
 
-def _fit_pareto(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Shape and scale (row, 1) of sorted excesses: the posterior mean of −k/σ on a grid."""
-    n = excess.shape[1]
-    points = 30 + math.isqrt(n)
-    grid = 1 - np.sqrt(points / (np.arange(points) + 0.5))
-    b = grid / (3 * excess[:, [int(n / 4 + 0.5) - 1]]) + 1 / excess[:, -1:]
-    terms = np.einsum("ij,ik->ijk", -b, excess)
-    k = np.log1p(terms, out=terms).mean(2)
-    profile = n * (np.log(-b / k) - k - 1)
-    weights = np.exp(profile - profile.max(1, keepdims=True))
-    b = (b * weights).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
-    k = np.log1p(-b * excess).mean(1, keepdims=True)
-    return (n * k + 5) / (n + 10), -k / b  # a weak prior pulls k towards ½
+def of_arviz(datasets: dict[str, xr.Dataset]) -> Loo:
+    """From a ``log_likelihood`` group. Every element of every variable is a row."""
+    variables = [
+        x.transpose(..., "chain", "draw") for _, x in sorted(datasets["log_likelihood"].items())
+    ]
+    draws = math.prod(variables[0].shape[-2:])
+    values = np.concatenate([x.values.reshape(-1, draws) for x in variables], dtype=float)
+    length = psis.tail_length(draws, datasets.get("posterior"))
+    blocks = map_blocks(
+        lambda run: psis.leave_one_out(values[run], length), len(values), draws, "LOO"
+    )
+    elpd, pareto_k, lppd = np.hstack([part for _, part in blocks])
+    return Loo(elpd, pareto_k, lppd, np.ones(len(elpd)), draws)
+
+
+def of_fit(sweep: Sweep, posterior: xr.Dataset, refit: Refit | None) -> Loo:
+    """PSIS; where that fails, PSIS without a group's effect; where that fails too, a new fit."""
+    weights = multipliers(sweep.spec, sweep.rows)
+    length = psis.tail_length(len(sweep.samples), posterior)
+    elpd, pareto_k, lppd = sweep.collect(
+        lambda block, run: psis.leave_one_out(_one_case(sweep, block, run), length), "LOO"
+    )
+    repeats = np.where(weights > 0, weights.clip(1), 0.0)
+    loo = Loo(elpd, pareto_k, lppd, repeats, len(sweep.samples))
+    few = replace(sweep, samples=sweep.samples.thinned(min(_INTEGRATED_DRAWS, loo.draws)))
+    terms, sway = groups.groupings(few.rows, few.samples.values), lppd - elpd
+    for term in sorted(terms, key=lambda term: -len(term.levels)):
+        if len(loo.unreliable):
+            _integrate(loo, few, term, sway)
+    if refit is not None and len(loo.unreliable) and len(sweep) > 1:
+        _refit(loo, sweep, refit)
+    return loo
+
+
+def multipliers(spec: ModelSpec, rows: Rows) -> np.ndarray:
+    """What multiplies each row's log likelihood."""
+    return rows.weights if rows.weights is not None and spec.family.is_count else np.ones(len(rows))
+
+
+def _one_case(sweep: Sweep, block: Outcome, run: slice) -> np.ndarray:
+    """The log likelihood of one repeat of each row, or of the whole row if that is less."""
+    if block.weights is not None:
+        block = replace(block, weights=block.weights.clamp(max=1))
+    return sweep.log_likelihood(block, run)
+
+
+def _integrate(loo: Loo, sweep: Sweep, term: groups.Grouping, sway: np.ndarray) -> None:
+    """Estimate rows anew, by their likelihood given the other rows of their level.
+
+    To take only those with a high k would keep the very estimates that missed their tail.
+
+    Args:
+        sway: How far importance sampling has to move each row's log density. It is updated.
+    """
+    order, sizes = np.argsort(term.codes, kind="stable"), np.bincount(term.codes)
+    members, length = np.split(order, sizes.cumsum()), psis.tail_length(len(sweep.samples))
+    levels = np.union1d(term.codes[sway > _SWAYING], term.codes[loo.unreliable])
+    levels = levels[sizes[levels] <= _LARGEST_GROUP]
+
+    def repair(run: slice) -> None:
+        for level in levels[run]:
+            rows = members[level]
+            values, error = _given_others(sweep.take(rows), term, level, loo.repeats[rows])
+            elpd, pareto_k, lppd = psis.leave_one_out(values, length)
+            better = (error < _QUADRATURE_ERROR) & (lppd - elpd < sway[rows])
+            for old, new in ((loo.elpd, elpd), (loo.pareto_k, pareto_k), (sway, lppd - elpd)):
+                old[rows[better]] = new[better]
+
+    list(map_blocks(repair, len(levels), BLOCK_VALUES, "Integrating"))  # a level to a block
+
+
+def _given_others(
+    sweep: Sweep, term: groups.Grouping, level: int, repeats: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For one level: the log likelihood (row, draw) without its effect, and the error of that."""
+    run = slice(0, len(sweep))
+    shifts, log_weights = term.nodes(level, sweep.linear(term.predictor, run).std(1).min())
+    own = _one_case(sweep, sweep.block(run, {term.predictor: shifts[:, None]}), run)
+    with np.errstate(invalid="ignore"):
+        joint = (log_weights + repeats @ own)[:, None]
+        others = joint - own
+        fine, coarse = (
+            log_mean_exp(joint[::step], 0) - log_mean_exp(others[::step], 0) for step in (1, 2)
+        )
+        return fine, abs(fine - coarse).mean(1)
+
+
+def _refit(loo: Loo, sweep: Sweep, refit: Refit) -> None:
+    """Fit without each unreliable row. Too many share the fits, as in K-fold cross-validation."""
+    rows = generator(sweep.key, "folds").permutation(loo.unreliable)
+    with progress_bar("Refitting", len(rows)) as bar:
+        for fold in np.array_split(rows, min(len(rows), _MOST_REFITS)):
+            left = multipliers(sweep.spec, sweep.rows).copy()
+            left[fold] -= 1
+            kept = replace(sweep.rows, weights=left) if (left[fold] > 0).any() else sweep.rows
+            posterior = to_datasets(refit(kept.take(np.flatnonzero(left > 0))))["posterior"]
+            part = replace(sweep.take(fold), samples=Samples.of(sweep.spec, posterior))
+            loo.elpd[fold], loo.pareto_k[fold] = _log_density(part), 0.0
+            bar.update(len(fold))
+
+
+def _log_density(sweep: Sweep) -> np.ndarray:
+    return sweep.collect(lambda block, run: [log_mean_exp(_one_case(sweep, block, run))])[0]

@@ -116,20 +116,22 @@ def _amount_bins(y: np.ndarray) -> tuple[np.ndarray, list[str]]:
     return (edges, labels) if y.all() else (np.r_[0, edges], ["0", *labels])
 
 
-def residuals(sweep: Sweep, against: str | None, data: Any, ax: Axes | None) -> Axes:
+def residuals(
+    sweep: Sweep, values: np.ndarray, against: str | None, data: Any, ax: Axes | None
+) -> Axes:
     checks.informative(sweep)  # raises if no row is
     live, levels = sweep.rows.informative(), None
     if against is None:
-        return _normal_quantiles(np.sort(checks.residuals(sweep).to_numpy()[live]), ax)
+        return _normal_quantiles(np.sort(values[live]), ax)
     if against == "mean":
-        x, name = _means(sweep), f"Predicted {axes.outcome_name(sweep.spec)}"
+        x, name = _medians(sweep), f"Predicted {axes.outcome_name(sweep.spec)}"
     elif data is None:
         raise ValueError(f'against={against!r} needs a frame as data; otherwise pass "mean".')
     elif (frame := Frame(data)).kind(name := str(against)) == "number":
         x = frame.numbers(name)
     else:
         x, levels = frame.levels(name)
-    x, values = x[live], checks.residuals(sweep).to_numpy()[live]
+    x, values = x[live], values[live]
 
     ax, shown = axes.new_axes(ax), slice(None, None, -(-len(x) // _MOST_POINTS))
     shown_x = x[shown] if levels is None else x[shown] + _jitter(len(x[shown]))
@@ -186,7 +188,7 @@ def lift(sweep: Sweep, bins: int, ax: Axes | None) -> Axes:
     exposure = np.ones(len(rows)) if rows.exposure is None else rows.exposure
     exposure = exposure if mean.offset is None else exposure * np.exp(mean.offset)
     unit = replace(rows, designs=rows.designs | {"mean": mean._replace(offset=None)}, exposure=None)
-    rate, volume = _means(replace(sweep, rows=unit)), sweep.weights * exposure
+    rate, volume = _medians(replace(sweep, rows=unit)), sweep.weights * exposure
     codes = _bins(rate, volume, bins)
     observed, predicted = (
         np.bincount(codes, x) / np.bincount(codes, volume)
@@ -202,8 +204,10 @@ def lift(sweep: Sweep, bins: int, ax: Axes | None) -> Axes:
     return axes.finish(ax, "Lift", x, f"{name}{unit_name}")
 
 
-def _means(sweep: Sweep) -> np.ndarray:
-    return sweep.for_means().collect(lambda block, _: [means(block).mean(1)], "Predicting")[0]
+def _medians(sweep: Sweep) -> np.ndarray:
+    return sweep.for_means().collect(
+        lambda block, _: [*quantiles(means(block), [0.5])], "Predicting"
+    )[0]
 
 
 def _bins(values: np.ndarray, volume: np.ndarray, count: int) -> np.ndarray:

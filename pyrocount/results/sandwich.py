@@ -28,7 +28,7 @@ def linear_predictor(
     """One predictor, with its offset, as (row, last axis of ``values``)."""
     count = next(iter(values.values())).shape[-1]
     sweep = Sweep.of(spec, rows, Samples(dict(values), np.arange(count)[None]))
-    return sweep._linear(name, run or slice(0, len(rows)))
+    return sweep.linear(name, run or slice(0, len(rows)))
 
 
 def linear_change(

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import torch
 import xarray as xr
 from torch import Tensor
 
 from pyrocount.design.checks import check_whole
+from pyrocount.kernels.streams import derive_seed, generator
 from pyrocount.models import ModelSpec, Names, Outcome, Rows
 from pyrocount.models.outcome import assemble
-from pyrocount.results.blocks import check_size, map_blocks
+from pyrocount.results import groups
+from pyrocount.results.blocks import map_blocks
+from pyrocount.results.randomness import even_normals, row_names
 
 T = TypeVar("T")
+Shifts = Mapping[str, np.ndarray]
+"""By predictor: what to add to it."""
+
+_LEAST_WIDTH = 256  # a row of few draws may still get a cdf at so many counts
 
 
 @dataclass(frozen=True)
@@ -26,10 +33,12 @@ class Samples:
 
     Attributes:
         positions: Shape (chain, draw): where each draw lies among all those of the fit.
+        key: Tells this fit from any other, so that their simulations are independent.
     """
 
     values: dict[str, np.ndarray]
     positions: np.ndarray
+    key: int = 0
 
     @classmethod
     def of(cls, spec: ModelSpec, posterior: xr.Dataset) -> Samples:
@@ -37,7 +46,8 @@ class Samples:
         positions = np.arange(shape[0] * shape[1]).reshape(shape)
         values = {name: posterior[name].values for name in spec.dims}
         pooled = {name: x.reshape(positions.size, *x.shape[2:]).T for name, x in values.items()}
-        return cls({name: np.array(x, order="C") for name, x in pooled.items()}, positions)
+        key = derive_seed(0, *(x[..., [0, -1]] for x in pooled.values()))
+        return cls({name: np.array(x, order="C") for name, x in pooled.items()}, positions, key)
 
     def __len__(self) -> int:
         return self.positions.size
@@ -53,47 +63,60 @@ class Samples:
                 "Ask for fewer, or fit with more."
             )
         chains = len(self.positions) if num_draws % len(self.positions) == 0 else 1
-        chosen = np.arange(num_draws) * len(self) // num_draws
-        values = {name: x.take(chosen, -1) for name, x in self.values.items()}
-        return Samples(values, chosen.reshape(chains, -1))
+        return self.take((np.arange(num_draws) * len(self) // num_draws).reshape(chains, -1))
 
+    def take(self, chosen: np.ndarray) -> Samples:
+        """The draws at these positions (chain, draw)."""
+        values = {name: x.take(chosen.ravel(), -1) for name, x in self.values.items()}
+        return Samples(values, self.positions.ravel()[chosen], self.key)
 
-def generator(seed: int, *purpose: Any) -> np.random.Generator:
-    """A random stream of its own for each purpose."""
-    key = int.from_bytes(hashlib.sha256(ascii(purpose).encode()).digest()[:16])
-    return np.random.Generator(np.random.SFC64([seed, key]))
+    def centre(self, spec: ModelSpec) -> Samples:
+        """As one draw: each linear predictor's mean, and the other parameters' medians."""
+        values = {name: x.mean(-1, keepdims=True) for name, x in self.values.items()}
+        values |= {name: np.median(self.values[name], keepdims=True) for name in spec.constants}
+        return Samples(values, self.positions[:1, :1], self.key)
 
 
 @dataclass(frozen=True)
 class Sweep:
     """Rows and draws, whose product is never held.
 
+    All unseen groups share one evenly spread set of effects. That is right for each row alone, and
+    free of the seed; where rows are taken together, call :meth:`jointly`.
+
     Attributes:
-        new_effects: By variable, the effects (level, draw) of the levels unseen in training.
+        key: What the random streams start from: the seed and the fit.
     """
 
     spec: ModelSpec
     rows: Rows
     samples: Samples
-    seed: int
-    new_effects: dict[str, np.ndarray]
+    key: int
 
     @classmethod
     def of(cls, spec: ModelSpec, rows: Rows, samples: Samples, seed: int = 0) -> Sweep:
         check_whole("seed", seed, 0)
-        effects = {}
-        for predictor, design in rows.designs.items():
-            names = Names.of(predictor)
-            for group, index in design.groups.items():
-                name = names.effect(group)
-                if new := index.levels[len(design.spec.groups[group]) :]:
-                    advice = 'Pass fewer rows at a time, or group_effects="zero".'
-                    check_size(f"new levels of {group!r}", len(new), len(samples), advice)
-                    effects[name] = np.empty((len(new), len(samples)))
-                    for level, out in zip(new, effects[name], strict=True):
-                        generator(seed, name, level).standard_normal(out=out)
-                    effects[name] *= samples.values[names.sd(group)]
-        return cls(spec, rows, samples, seed, effects)
+        return cls(spec, rows, samples, derive_seed(seed, samples.key))
+
+    def jointly(self) -> Sweep:
+        """With effects of its own for each unseen group, the same in every call."""
+        values, positions = self.samples.values, self.samples.positions.ravel()
+        drawn = groups.draw_unseen(self.rows, values, positions, self.key)
+        return replace(self, samples=replace(self.samples, values={**values, **drawn}))
+
+    def keyed_by_rows(self, data: Any) -> Sweep:
+        """With random streams that a call on other rows does not share. It follows ``jointly``."""
+        names = row_names(len(self), self.rows.index, data, self.spec.columns)
+        return replace(self, key=derive_seed(self.key, self.row_hashes(), self.weights, names))
+
+    def row_hashes(self) -> np.ndarray:
+        """Equal for rows with equal predictors and exposure. Single precision hides rounding."""
+        first = replace(self, samples=self.samples.thinned(1))
+        columns = {
+            name: first.linear(name, slice(0, len(self)))[:, 0] for name in self.rows.designs
+        }
+        table = pd.DataFrame(columns | {"exposure": self.rows.exposure}, dtype=np.float32)
+        return pd.util.hash_pandas_object(table, index=False).to_numpy()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -124,9 +147,8 @@ class Sweep:
         self, function: Callable[[Outcome, slice], T], label: str | None = None
     ) -> Iterator[tuple[slice, T]]:
         """Each run of rows, with the function of its block. ``label`` names a progress bar."""
-        return map_blocks(
-            lambda run: function(self._block(run), run), len(self), len(self.samples), label
-        )
+        width = max(len(self.samples), _LEAST_WIDTH)
+        return map_blocks(lambda run: function(self.block(run), run), len(self), width, label)
 
     def collect(
         self, function: Callable[[Outcome, slice], Sequence[np.ndarray]], label: str | None = None
@@ -150,11 +172,20 @@ class Sweep:
     def simulate(self, block: Outcome, run: slice) -> np.ndarray:
         """One new outcome for each row and draw."""
         distribution: Any = block.distribution
-        return distribution.sample(rng=generator(self.seed, "outcome", run.start)).numpy()
+        return distribution.sample(rng=generator(self.key, "outcome", run.start)).numpy()
 
-    def _block(self, run: slice) -> Outcome:
+    def unseen_sds(self, run: slice) -> dict[str, np.ndarray]:
+        return groups.unseen_sds(self.rows, self.samples.values, run)
+
+    def block(self, run: slice, shifts: Shifts | None = None) -> Outcome:
+        """The outcome, with ``shifts`` added to the predictors: by default, for unseen groups."""
         rows, values = self.rows, self.samples.values
-        linear = {name: torch.from_numpy(self._linear(name, run)) for name in rows.designs}
+        if shifts is None:
+            sds = self.unseen_sds(run).items()
+            shifts = {name: sd * even_normals(len(self.samples), name) for name, sd in sds}
+        totals = {name: self.linear(name, run) for name in rows.designs}
+        totals |= {name: totals[name] + shift for name, shift in shifts.items()}
+        linear = {name: torch.from_numpy(x) for name, x in totals.items()}
         constants = {name: torch.from_numpy(values[name]) for name in self.spec.constants}
         exposure, weights = (
             None if x is None else column(x[run]) for x in (rows.exposure, rows.weights)
@@ -162,24 +193,19 @@ class Sweep:
         any_unexposed = exposure is not None and not exposure.all()
         return assemble(self.spec, linear, constants, exposure, weights, any_unexposed)
 
-    def _linear(self, predictor: str, run: slice) -> np.ndarray:
-        design, names, values = (
-            self.rows.designs[predictor],
-            Names.of(predictor),
-            self.samples.values,
-        )
+    def linear(self, predictor: str, run: slice) -> np.ndarray:
+        """A linear predictor (row, draw), without the effects of unseen groups."""
+        design, values = self.rows.designs[predictor], self.samples.values
+        names = Names.of(predictor)
         coef = values.get(names.coef, np.empty((0, len(self.samples))))
         total = design.matrix.matmul_draws(coef.T, run.start, run.stop)
         if design.spec.intercept:
             total += values[names.intercept]
         if design.offset is not None:
             total += design.offset[run, None]
-        for group, index in design.groups.items():
-            name, codes = names.effect(group), index.codes[run]
-            effects = values[name].take(codes, 0, mode="clip")
-            if (new := codes >= len(values[name])).any():
-                effects[new] = self.new_effects[name][codes[new] - len(values[name])]
-            total += effects
+        for term in groups.groupings(self.rows, values):
+            if term.predictor == predictor:
+                total += term.known(run)
         return total
 
 

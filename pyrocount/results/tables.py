@@ -13,7 +13,8 @@ import xarray as xr
 from pyrocount.design import DesignSpec, Term
 from pyrocount.inference.trust import rhat_and_ess
 from pyrocount.models import ModelSpec, Names
-from pyrocount.results.blocks import quantiles
+from pyrocount.results.blocks import quantiles, too_noisy
+from pyrocount.results.groups import effect_names
 
 
 def tails(prob: float) -> tuple[float, float]:
@@ -32,26 +33,38 @@ def labels(spec: ModelSpec, name: str) -> list[str]:
     return [i if name == "coef" and i not in dims else f"{name}[{i}]" for i in items]
 
 
-def group_effects(spec: ModelSpec) -> list[str]:
-    return [Names.of(name).effect(g) for name, d in spec.predictors.items() for g in d.groups]
-
-
 def summary(
     spec: ModelSpec, posterior: xr.Dataset, names: Iterable[str], exponentiate: bool, prob: float
 ) -> pd.DataFrame:
-    levels, on_link_scale = tails(prob), set(group_effects(spec))
+    levels, on_link_scale = tails(prob), set(effect_names(spec))
     for predictor in map(Names.of, spec.predictors):
         on_link_scale |= {predictor.intercept, predictor.coef}
     frames = []
     for name in names:
         x = posterior[name].values.reshape(posterior.sizes["chain"], posterior.sizes["draw"], -1)
         shown = np.exp(x) if exponentiate and name in on_link_scale else x
-        lower, upper = np.quantile(shown, levels, (0, 1))
+        shown = shown.reshape(-1, x.shape[2]).T
+        lower, upper, median, first, third = np.quantile(shown, (*levels, 0.5, 0.25, 0.75), 1)
         rhat, ess = rhat_and_ess(x) if x.shape[1] >= 8 else (np.nan, np.nan)
-        columns = {"mean": shown.mean((0, 1)), "sd": shown.std((0, 1), ddof=1)}
+        columns = {"median": median, **_moments(shown, third - first)}
         columns |= {"lower": lower, "upper": upper, "ess_bulk": ess, "r_hat": rhat}
         frames.append(pd.DataFrame(columns, labels(spec, name)[: x.shape[2]]))
     return pd.concat(frames).rename_axis("parameter")
+
+
+def _moments(values: np.ndarray, spread: np.ndarray) -> dict[str, np.ndarray]:
+    """The mean and sd of (parameter, draw), or NaN where a few draws decide them.
+
+    A mean near 0 is judged against the ``spread``. An sd has half its variance's relative error.
+    """
+    with np.errstate(all="ignore"):
+        mean = values.mean(1)
+        deviations = values - mean[:, None]
+        no_mean = too_noisy(deviations, 0 * mean, np.maximum(abs(mean), spread))
+        squares = np.square(deviations, out=deviations)
+        variance = squares.sum(1) / (values.shape[1] - 1)
+        no_sd = no_mean | too_noisy(squares, squares.mean(1), 2 * variance)
+    return {"mean": np.where(no_mean, np.nan, mean), "sd": np.where(no_sd, np.nan, variance**0.5)}
 
 
 def relativities(spec: ModelSpec, values: dict[str, np.ndarray], prob: float) -> pd.DataFrame:

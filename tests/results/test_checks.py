@@ -84,6 +84,20 @@ def test_the_right_family_passes(family):
     assert table.predicted["dispersion"] == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.parametrize("size", [1, 2, 4])
+def test_residuals_of_a_mixed_model_are_standard_normal(size):
+    """The sd of 800 has a standard error of 0.025. False alarm rate about 1e-4 each."""
+    rng, g = np.random.default_rng(size), np.arange(800) // size
+    means = 7 * np.exp(rng.normal(0, 0.6, 800)[g])
+    data = pd.DataFrame({"y": rng.poisson(means), "g": g})
+    fit = quick(GLM("y ~ (1|g)", data))
+    shuffled = data.sample(700, random_state=0).reset_index(drop=True)
+    held_out = data.assign(y=rng.poisson(means))
+    for residuals in map(fit.residuals, (None, shuffled, held_out)):
+        assert residuals.std() == pytest.approx(1, abs=0.11)
+        assert stats.kstest(residuals, "norm").pvalue > 1e-4
+
+
 @pytest.mark.parametrize("family", ["poisson", "nb2", "inverse_gaussian"])
 def test_the_p_value_of_the_maximum(family):
     """Within four binomial standard errors, for a false alarm rate of 1e-4."""

@@ -77,10 +77,10 @@ def test_an_effect_is_per_unit_of_exposure_with_the_rest_typical():
     ax = fit.plot_effect("x", ax=blank())
     x, mean = ax.lines[0].get_xydata().T
     assert (x[0], x[-1]) == (data.x.min(), data.x.max()) and "per unit of e" in ax.get_ylabel()
-    assert_allclose(mean, fit.predict({"x": x, "area": "A", "e": 1})["mean"])
+    assert_allclose(mean, fit.predict({"x": x, "area": "A", "e": 1})["median"])
     typical = {"x": data.x.median(), "area": list("ABC"), "e": 1}
     by_area = fit.plot_effect("area", ax=blank()).lines[0].get_ydata()
-    assert_allclose(by_area, fit.predict(typical)["mean"], rtol=2e-3)
+    assert_allclose(by_area, fit.predict(typical)["median"], rtol=2e-3)
     with pytest.raises(ValueError, match=r"'e' is not a predictor.*'x', 'area'"):
         fit.plot_effect("e")
 
@@ -88,12 +88,12 @@ def test_an_effect_is_per_unit_of_exposure_with_the_rest_typical():
 def test_effects_of_groups_and_of_an_arrays_columns():
     data, fit = grouped()
     x, mean = fit.plot_effect("x", ax=blank()).lines[0].get_xydata().T
-    assert_allclose(mean, fit.predict({"x": x}, group_effects="zero")["mean"])
+    assert_allclose(mean, fit.predict({"x": x}, group_effects="zero")["median"])
     assert len(set(fit.plot_effect("site", ax=blank()).lines[0].get_ydata())) == 12
     X = sp.csr_array(np.column_stack([data.x, data.site == "s1"]))
     fit = quick(GLM.from_arrays(X, data.y, family="poisson"))
     x, mean = fit.plot_effect(0, ax=blank()).lines[0].get_xydata().T
-    assert_allclose(mean, fit.predict(np.column_stack([x, 0 * x]))["mean"])
+    assert_allclose(mean, fit.predict(np.column_stack([x, 0 * x]))["median"])
 
 
 def test_lift_keeps_equal_predictions_together():

@@ -103,7 +103,7 @@ def test_files_of_every_release_still_open(name):
     log_likelihood = fit.draws(of="log_likelihood", **kept["arguments"]).mean(("chain", "draw"))
     assert_allclose(log_likelihood, kept["log_likelihood"], rtol=1e-9)
     assert_allclose(fit.predict(**kept["arguments"])["mean"], kept["mean"], rtol=1e-9)
-    assert_allclose(fit.predict()["mean"].sum(), kept["training_total"], rtol=1e-9)
+    assert_allclose(fit.draws(sum_by=True, weights=1).mean(), kept["training_total"], rtol=1e-9)
     assert fit.summary().index.tolist() == kept["parameters"]
 
 

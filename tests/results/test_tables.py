@@ -13,10 +13,26 @@ def test_summary():
     _, fit = fitted("nb2")
     table, coef = fit.summary(prob=0.8), pooled(fit, "coef")
     assert table.index.tolist() == ["intercept", "x", "area[B]", "area[C]", "concentration"]
-    expected = coef.mean(0), coef.std(0, ddof=1), *np.quantile(coef, (0.1, 0.9), 0)
-    assert_allclose(table.iloc[1:4, :4].T, expected)
+    expected = (
+        np.median(coef, 0),
+        coef.mean(0),
+        coef.std(0, ddof=1),
+        *np.quantile(coef, (0.1, 0.9), 0),
+    )
+    assert_allclose(table.iloc[1:4, :5].T, expected)
     assert_allclose(table.r_hat[1:4], az.rhat(fit.idata)["coef"], atol=1e-3)
     assert_allclose(table.ess_bulk[1:4], az.ess(fit.idata)["coef"], rtol=0.05)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_concentration_near_the_poisson_limit_has_a_median_and_no_mean(seed):
+    y = np.random.default_rng(0).poisson(4, 300)
+    fit = quick(GLM("y ~ 1", {"y": y}, "nb2"), chains=4, draws=1000, seed=seed)
+    table = fit.summary()
+    row = table.loc["concentration"]
+    assert table.columns[0] == "median" and row.lower < row["median"] < row.upper
+    assert row[["mean", "sd"]].isna().all() and table.loc["intercept"].notna().all()
+    assert "read the median" in repr(fit)
 
 
 def test_only_the_link_scale_is_exponentiated():
