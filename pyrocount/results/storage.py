@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 import os
 import secrets
@@ -10,8 +9,8 @@ import shutil
 import zlib
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
+from urllib.parse import quote
 
-import h5py
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -21,7 +20,6 @@ from pyrocount import __version__
 from pyrocount.design import Frame
 from pyrocount.inference.inference_data import dataset
 from pyrocount.models import ModelSpec
-from pyrocount.results import netcdf
 from pyrocount.results.training import Training
 
 FORMAT = "pyrocount fit"
@@ -51,14 +49,30 @@ def write(path: str | os.PathLike, contents: Contents) -> None:
     text = np.frombuffer(json.dumps(header).encode("ascii"), np.uint8)
     attrs = {"format": FORMAT, "format_version": FORMAT_VERSION, "pyrocount_version": __version__}
     stored["fit"] = xr.Dataset({"header": ("byte", text)})
-    buffer = io.BytesIO()  # HDF5 handles a full disk badly, so it writes to memory
-    with h5py.File(buffer, "w", track_order=True) as file:
-        file.attrs.update(attrs)
-        for name, group in stored.items():
-            netcdf.write_group(file, name, group)
-    buffer.seek(0, os.SEEK_END)
-    buffer.write(_SEAL + b"%08x" % zlib.crc32(buffer.getbuffer()))
-    _replace(Path(path).expanduser().resolve(), buffer.getbuffer())
+    tree = {"/": xr.Dataset(attrs=attrs)} | {name: _storable(x) for name, x in stored.items()}
+    # HDF5 handles a full disk badly, so it writes to memory.
+    content = xr.DataTree.from_dict(tree).to_netcdf(engine="h5netcdf")
+    _replace(Path(path).expanduser().resolve(), content, _SEAL + b"%08x" % zlib.crc32(content))
+
+
+def _stored_name(name: Any) -> str:
+    """Names come from users' columns, and netCDF forbids some characters."""
+    return quote(str(name), safe="")
+
+
+def _storable(group: xr.Dataset) -> xr.Dataset:
+    """With labels as text, and attributes of netCDF's types: a seed may exceed its integers."""
+    labels = {
+        dim: np.array([str(label).replace("\0", "") for label in group[dim].values], object)
+        for dim in group.coords
+        if dim not in ("chain", "draw", "obs")
+    }
+    names = {name: _stored_name(name) for name in group.variables}
+    group = group.assign_coords(labels).rename(names)
+    group.attrs = {
+        k: str(x) if np.asarray(x).dtype == object else x for k, x in group.attrs.items()
+    }
+    return group
 
 
 def read(path: str | os.PathLike) -> Contents:
@@ -69,11 +83,12 @@ def read(path: str | os.PathLike) -> Contents:
             raise ValueError(foreign)
         try:
             _check_seal(file)
-            with h5py.File(file) as root:
-                attrs = netcdf.read_attrs(root)
-                is_fit = str(attrs.get("format")) == FORMAT
-                if is_fit and attrs["format_version"] <= FORMAT_VERSION:
-                    return _decode(root)
+            with xr.open_dataset(file, engine="h5netcdf", phony_dims="access") as root:
+                attrs = root.attrs
+            is_fit = str(attrs.get("format")) == FORMAT
+            if is_fit and attrs["format_version"] <= FORMAT_VERSION:
+                with xr.open_datatree(file, engine="h5netcdf") as tree:
+                    return _decode({name: x.to_dataset() for name, x in tree.children.items()})
         except (OSError, RuntimeError, LookupError, TypeError, AttributeError, ValueError) as error:
             raise ValueError(
                 f"{name!r} is truncated or damaged ({type(error).__name__}: {error}). Copy it "
@@ -100,7 +115,7 @@ def _check_seal(file: BinaryIO) -> None:
             raise ValueError("its checksum is wrong")
 
 
-def _replace(path: Path, content: memoryview) -> None:
+def _replace(path: Path, *parts: bytes | memoryview) -> None:
     """Write beside the target and rename, so that a failure leaves the old file whole."""
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {str(path.parent)!r}. Create it first.")
@@ -109,7 +124,7 @@ def _replace(path: Path, content: memoryview) -> None:
         with open(temporary, "xb") as file:
             if path.is_file():
                 shutil.copymode(path, temporary)
-            file.write(content)
+            file.writelines(parts)
             file.flush()
             os.fsync(file.fileno())
         os.replace(temporary, path)
@@ -149,8 +164,8 @@ def _encode(training: Training) -> tuple[xr.Dataset, dict[str, Any]]:
     return xr.Dataset(arrays), {"layout": "frame", "columns": columns}
 
 
-def _decode(root: h5py.File) -> Contents:
-    header = json.loads(root["fit/header"][()].tobytes())
+def _decode(root: dict[str, xr.Dataset]) -> Contents:
+    header = json.loads(root["fit"]["header"].values.tobytes())
     spec, posterior, stats = (
         ModelSpec.from_dict(header["model"]),
         root["posterior"],
@@ -158,21 +173,25 @@ def _decode(root: h5py.File) -> Contents:
     )
     values, coords = {}, spec.coords
     for name, dims in spec.dims.items():
-        variable = posterior[netcdf.stored_name(name)]
+        variable = posterior[_stored_name(name)]
         shape = len(posterior["chain"]), len(posterior["draw"]), *(len(coords[d]) for d in dims)
         if variable.shape != shape:
             raise ValueError(f"the draws of {name} have shape {variable.shape}, not {shape}")
         values[name] = np.asarray(variable, np.float64)
     groups = {
-        "posterior": dataset(values, spec.dims, coords, attrs=netcdf.read_attrs(posterior)),
-        "sample_stats": dataset(netcdf.read_arrays(stats), attrs=netcdf.read_attrs(stats)),
+        "posterior": dataset(values, spec.dims, coords, attrs=posterior.attrs),
+        "sample_stats": dataset(_arrays(stats), attrs=stats.attrs),
     }
     training = None
     if "training_data" in header:
-        y, arrays = root["observed_data/y"][()], netcdf.read_arrays(root["training_data"])
+        y, arrays = root["observed_data"]["y"].values, _arrays(root["training_data"])
         training = _decode_training(spec, header["training_data"], arrays, y)
         groups["observed_data"] = _observed(y)
     return Contents(spec, groups, [str(problem) for problem in header["problems"]], training)
+
+
+def _arrays(group: xr.Dataset) -> dict[str, np.ndarray]:
+    return {str(name): variable.values for name, variable in group.data_vars.items()}
 
 
 def _decode_training(
