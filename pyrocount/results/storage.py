@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import secrets
-import shutil
 import zlib
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -20,6 +18,7 @@ from pyrocount import __version__
 from pyrocount.design import Frame
 from pyrocount.inference.inference_data import dataset
 from pyrocount.models import ModelSpec
+from pyrocount.results.files import replace_file
 from pyrocount.results.training import Training
 
 FORMAT = "pyrocount fit"
@@ -52,7 +51,7 @@ def write(path: str | os.PathLike, contents: Contents) -> None:
     tree = {"/": xr.Dataset(attrs=attrs)} | {name: _storable(x) for name, x in stored.items()}
     # HDF5 handles a full disk badly, so it writes to memory.
     content = xr.DataTree.from_dict(tree).to_netcdf(engine="h5netcdf")
-    _replace(Path(path).expanduser().resolve(), content, _SEAL + b"%08x" % zlib.crc32(content))
+    replace_file(Path(path).expanduser().resolve(), content, _SEAL + b"%08x" % zlib.crc32(content))
 
 
 def _stored_name(name: Any) -> str:
@@ -113,23 +112,6 @@ def _check_seal(file: BinaryIO) -> None:
             checksum = zlib.crc32(file.read(min(size - start, _CHUNK_BYTES)), checksum)
         if seal != _SEAL + b"%08x" % checksum:
             raise ValueError("its checksum is wrong")
-
-
-def _replace(path: Path, *parts: bytes | memoryview) -> None:
-    """Write beside the target and rename, so that a failure leaves the old file whole."""
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"There is no folder {str(path.parent)!r}. Create it first.")
-    temporary = path.with_name(f".pyrocount-{secrets.token_hex(8)}.tmp")
-    try:
-        with open(temporary, "xb") as file:
-            if path.is_file():
-                shutil.copymode(path, temporary)
-            file.writelines(parts)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _observed(y: Any) -> xr.Dataset:
