@@ -12,6 +12,7 @@ from pyrocount.design.checks import listing, require
 from pyrocount.design.frames import Coded, Frame, as_level, recode, used_levels
 from pyrocount.design.gather import Gather, alone
 from pyrocount.design.levels import unseen_levels
+from pyrocount.design.spelling import plain
 from pyrocount.design.syntax import Node
 from pyrocount.design.transforms import State, apply_state, learn_state
 
@@ -78,7 +79,12 @@ class Evaluator:
     def _holds(self, name: str, text: str) -> np.ndarray:
         coded = self.frame.coded(name)
         others = recode(coded, {text: 0}) < 0
-        unseen_levels(name, coded, others, [text], self.frame)  # refuses other spellings of it
+        for level in unseen_levels(name, coded, others, [text], self.frame, verbatim=True):
+            if plain(level) == plain(text):
+                raise ValueError(
+                    f"Column {name!r} has levels that look alike: {text!r} and {level!r}. Give "
+                    "them one spelling; if they do differ, compute the comparison as a column."
+                )
         return 1.0 - others
 
 

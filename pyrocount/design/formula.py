@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from pyrocount.design.expressions import LANGUAGE, ExpressionParser, Token, fail, tokenize
-from pyrocount.design.functions import CONSTANTS, is_known
+from pyrocount.design.functions import BASES, CONSTANTS, is_known
 from pyrocount.design.syntax import Bar, Call, Formula, Node, Product, Scope, column_node
 
 MAX_TERMS = 100_000
@@ -90,6 +90,7 @@ class _Parser(ExpressionParser):
         self.scope = scope
         self.has_dot = False
         self.removed: list[str] = []
+        self.factors: dict[Node, Node] = {}  # a factor has one name, however it is spaced
         self.bars: set[int] = set()  # the opening parentheses that directly hold a bar
         opened = []
         for at, symbol in enumerate(self.unquoted):
@@ -155,6 +156,9 @@ class _Parser(ExpressionParser):
         args, options = self.arguments()
         if self.unquoted[self.at] in _CROSSING:
             self.fail(f"{first.text}() is not a known function in an interaction. {LANGUAGE}")
+        for node in (*args, *options.values()):
+            if node.kind in BASES:
+                self.fail(f"{node.label} cannot stand inside {first.text}(). Give it the column.")
         named = tuple(sorted(options.items()))
         return Call(first.text, tuple(args), named, self.source(first), first.start)
 
@@ -254,6 +258,8 @@ class _Parser(ExpressionParser):
             self.fail("offset() cannot be used there. Add it as a term of its own.")
         if not node.columns():
             self.fail(f"{node.label} is constant: a function must be applied to a column.")
+        if node.kind == "C":
+            node = self.factors.setdefault(node, node)
         return {frozenset([node]): (node,)}
 
 

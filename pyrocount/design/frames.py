@@ -82,10 +82,12 @@ def series_numbers(column: Any, what: str, advice: str) -> np.ndarray:
     kind = column_kind(column)
     if kind != "number":
         held = {"text": "text", "category": "categories", "time": "dates or times"}
-        cells = pd.Series(column.to_numpy(), getattr(column, "index", None), dtype=object)
-        rows = np.flatnonzero(pd.to_numeric(cells, errors="coerce").isna() & cells.notna())
-        where = f" in {describe_rows(rows, cells)}" if 0 < len(rows) < len(cells) else ""
-        first = cells.iloc[rows[:5]].tolist() if where else column.head(3).to_list()
+        where, first = "", column.head(3).to_list()
+        if kind == "text":  # show the cells that keep it from being numbers
+            cells = pd.Series(column.to_numpy(), getattr(column, "index", None), dtype=object)
+            rows = np.flatnonzero(pd.to_numeric(cells, errors="coerce").isna() & cells.notna())
+            if 0 < len(rows) < len(cells):
+                where, first = f" in {describe_rows(rows, cells)}", cells.iloc[rows[:3]].tolist()
         raise ValueError(
             f"{what} must hold numbers, but holds {held.get(kind, column.dtype)}{where}: "
             f"{listing(first, len(first))}. {advice}"

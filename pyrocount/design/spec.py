@@ -48,8 +48,8 @@ def every_column(names: Iterable[str]) -> Formula:
 
 
 def variables(formula: Formula) -> list[Node]:
-    """The variables of the fixed terms, each once."""
-    return list(dict.fromkeys(itertools.chain(*formula.terms)))
+    """The variables of the fixed terms, once for each way in which they are written."""
+    return list({(node, node.label): node for node in itertools.chain(*formula.terms)}.values())
 
 
 def intercept_groups(text: str, formula: Formula) -> dict[str, tuple[str, ...]]:

@@ -1,7 +1,9 @@
 """The formula language. Expected columns and spline values are from R 4."""
 
+import contextlib
 import itertools
 import json
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -174,6 +176,36 @@ def test_cut_matches_r_and_keeps_its_breaks(term, levels, counts):
     expected = np.eye(len(counts)).repeat(counts, axis=0)
     assert_array_equal(spec.build({"x": X}).matrix.toarray(), expected)
     assert_array_equal(spec.build({"x": X[3:5]}).matrix.toarray(), expected[3:5])
+
+
+@pytest.mark.parametrize(
+    ("term", "again"),
+    [("scale(x)", "scale( x )"), ("ns(x,2)", "ns(x, df=2)"), ("cut(x,2)", "cut(x, 2)")],
+)
+def test_a_variable_written_two_ways_is_one(term, again):
+    ours, expected = (build_design(f"y ~ {term} + {x}:a", GRID).matrix for x in (again, term))
+    assert_array_equal(ours.toarray(), expected.toarray())
+
+
+def test_any_text_gives_a_design_or_a_value_error():
+    atoms = ["a", "x", "x", ".", "1", "2", "pi", "'p'", "Inf", "TRUE", "c(1, 3)", "df=3", "by=a"]
+    calls = ["", "", "I", "C", "log", "pmin", "offset", "cut", "ns", "bs", "poly", "scale", "s"]
+    symbols = ["+", "+", "-", ":", "*", "/", "^", "|", ",", ",", "==", "<", "&"]
+    pick = random.Random(0).choice
+
+    def phrase(depth):
+        if depth == 0:
+            return pick(atoms)
+        left, right = phrase(depth - 1), phrase(pick(range(depth)))
+        return pick([left, f"{left} {pick(symbols)} {right}", f"{pick(calls)}({left})"])
+
+    built = 0
+    for _ in range(3000):
+        with contextlib.suppress(ValueError):
+            design = build_design(f"y ~ {phrase(3)}", GRID, fixed_only=True)
+            built += 1
+            assert np.isfinite(design.matrix.toarray()).all()
+    assert built > 200
 
 
 def test_a_comparison_with_text():
