@@ -54,7 +54,7 @@ def variables(formula: Formula) -> list[Node]:
 
 def intercept_groups(text: str, formula: Formula) -> dict[str, tuple[str, ...]]:
     """Each column in a ``(1|column)``, with its bar's `verbatim`. Other special terms raise."""
-    groups = {}
+    groups: dict[str, tuple[str, ...]] = {}
     for summand in formula.special:
         if isinstance(summand, Call):
             fail(text, f"{summand.name}() is not a known function. {LANGUAGE}")

@@ -56,7 +56,7 @@ def is_blank(level: Level) -> bool:
 
 def missing_marks(levels: Sequence[Level]) -> list[Level]:
     """Those that programs write for a missing value. Among two-letter codes, NA is one of them."""
-    marks = [level for level in levels if isinstance(level, str) and level.strip() in _MISSING]
+    marks = [level for level in levels if str(level).strip() in _MISSING]
     if "NA" in marks and sum(bool(re.fullmatch("[A-Z]{2}", str(x))) for x in levels) > 1:
         marks.remove("NA")
     return marks

@@ -42,7 +42,8 @@ def cached(compiler: Callable[..., Any], *args: Any, **options: Any) -> Callable
     def decorate(function: Any) -> Any:
         function.__qualname__ += f"_{source_digest(function.__module__)}"
         if compiler is numba.cfunc:  # which would compile before it could be given the cache
-            compiled = ccallback.CFunc(function, sigutils.normalize_signature(*args), {}, options)
+            signature = sigutils.normalize_signature(*args)
+            compiled: Any = ccallback.CFunc(function, signature, {}, options)
             compiled._cache = disk_cache(function)
             compiled.compile()
             return compiled
