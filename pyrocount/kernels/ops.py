@@ -18,6 +18,7 @@ from torch.utils.checkpoint import checkpoint
 from pyrocount.kernels import torch_private
 from pyrocount.kernels.simd import flow, jets
 from pyrocount.kernels.simd.lanes import horner
+from pyrocount.kernels.simd.naming import fingerprint
 
 Real: TypeAlias = Any
 """A tensor, or the compiled loop's ``Lanes`` or ``Jet``."""
@@ -33,7 +34,12 @@ _WINDOW_ELEMENTS = 2**20
 
 
 def formula(function: Formula) -> Formula:
-    """Register a formula by name, which is how a traced graph refers to it."""
+    """Register a formula by name, which is how a traced graph refers to it.
+
+    A name that others may share, as the closures of one factory do, gains a fingerprint.
+    """
+    if "<" in function.__qualname__ or FORMULAS.get(function.__name__, function) is not function:
+        function.__name__ = f"{function.__name__.strip('<>')}_{fingerprint(function)}"
     FORMULAS[function.__name__] = function
     return function
 

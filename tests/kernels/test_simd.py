@@ -7,6 +7,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from pyrocount.kernels import ops
 from pyrocount.kernels.bridge import evaluate
@@ -51,6 +52,37 @@ def test_jets_give_mixed_derivatives_of_any_order():
     for key, value in zip(keys, ours, strict=True):
         expected = mp.diff(truth, (0.3, 0.7), (key.count(0), key.count(1)))
         assert value.item() == pytest.approx(float(expected), rel=1e-14)
+
+
+def times(factor):
+    return lambda x: x * factor
+
+
+def test_closures_of_one_factory_have_their_own_loops_and_names():
+    x, formulas = torch.ones(3), [times(2), times(3), lambda x: x * 4, lambda x: x * 5]
+    assert [evaluate(f, x)[0] for f in formulas] == [2, 3, 4, 5]
+    for f in formulas:
+        ops.formula(f)
+    graphs = [make_fx(traced(f))(x) for f in formulas]
+    assert [graph(x)[0] for graph in graphs] == [2, 3, 4, 5]
+
+
+def traced(formula):
+    return lambda x: evaluate(formula, x)
+
+
+def geometric(x, ratio):
+    def step(k, state, x):
+        return (state[0] * ratio + x,), k < 2
+
+    return ops.iterate(step, 9, (0.0,), x)[0]
+
+
+@pytest.mark.parametrize("keys", [((1,),), ((0,), (1,), (0, 1))])
+def test_a_loop_keeps_the_derivative_of_what_its_step_closes_over(keys):
+    expected = {(0,): 1 + 3 + 9, (1,): 2 * (1 + 2 * 3), (0, 1): 1 + 2 * 3}
+    ours = launch(geometric, [2.0, 3.0], keys, (), torch.float64)
+    assert [x.item() for x in ours] == [expected[key] for key in keys]
 
 
 @pytest.mark.parametrize(

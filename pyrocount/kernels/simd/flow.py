@@ -59,11 +59,17 @@ def guarded(condition: Lanes, function: Callable[..., Any], *args: Any) -> Any:
     return _map(merge, result)
 
 
-def iterate(step: Callable[..., Any], limit: int, state: tuple, args: tuple) -> tuple:
-    """Run ``state, more = step(k, state, *args)``; each lane keeps the state that it stops in."""
+def iterate(
+    step: Callable[..., Any], limit: int, state: tuple, args: tuple, found: tuple = ()
+) -> tuple:
+    """Run ``state, more = step(k, state, *args)``; each lane keeps the state that it stops in.
+
+    The state carries the derivatives in the variables of ``args``. If the step closes over others,
+    they are ``found`` in its result, and the loop is written again; the compiler drops the first.
+    """
     code = _code(state + args)
     builder = code.body
-    jets = [x for x in state + args if isinstance(x, Jet)]
+    jets = [x for x in state + args + found if isinstance(x, Jet)]
     variables = {position for jet in jets for key in jet.terms for position in key}
     keys = sorted(key for key in jets[0].kept if variables >= set(key)) if jets else [()]
 
@@ -94,6 +100,8 @@ def iterate(step: Callable[..., Any], limit: int, state: tuple, args: tuple) -> 
     below_limit = builder.icmp_signed("<", following, count.type(limit))
     builder.cbranch(builder.and_(_any(more), below_limit), top, after)
     builder.position_at_end(after)
+    if any(key not in keys for x in final for key in terms(x)):
+        return iterate(step, limit, state, args, found + final)
     return final
 
 

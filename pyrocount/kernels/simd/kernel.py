@@ -17,6 +17,7 @@ from pyrocount.kernels.simd.flow import RAMP
 from pyrocount.kernels.simd.jets import Jet, Key, closure, derivative
 from pyrocount.kernels.simd.lanes import FLOATS, WIDTH, Code, Lanes, call, constant, splat, vector
 from pyrocount.kernels.simd.memory import Operand
+from pyrocount.kernels.simd.naming import fingerprint
 
 ROWS, SHARED = "<rows>", "<shared>"
 """An argument that has a value per row, and one that has one value for the whole run."""
@@ -54,7 +55,7 @@ def kernel(
             value and its first two derivatives in argument 1.
         summed: Those of the outputs to write as one number, their sum over the rows.
     """
-    name = digest(repr((formula.__module__, formula.__qualname__, args, outputs, summed)).encode())
+    name = digest(repr((fingerprint(formula), args, outputs, summed)).encode())
     _requests[name] = formula, args, outputs, summed
     # numba's cache key includes the closure, which so covers a formula from outside the package.
     request = f"{name} {source_digest(formula.__module__)}"
@@ -62,7 +63,8 @@ def kernel(
     def loop(rows: int, table: Any) -> None:
         _write_loop(request, rows, table)
 
-    loop.__qualname__ = f"{formula.__name__}_{name}"  # its own cache file: processes cannot clash
+    # Its own cache file, so that processes cannot clash.
+    loop.__qualname__ = f"{formula.__name__.strip('<>')}_{name}"
     return Kernel(cached(numba.cfunc, _SIGNATURE)(loop))
 
 
