@@ -35,3 +35,9 @@ def pure_float32(monkeypatch):
     """Make the CPU behave as a device without float64."""
     monkeypatch.setattr(bridge, "COMPILED_DEVICES", set())
     monkeypatch.setattr(bridge, "FLOAT32_DEVICES", {"cpu"})
+
+
+@pytest.fixture
+def torch_ops(monkeypatch):
+    """Run formulas as torch ops, which need no compiling."""
+    monkeypatch.setattr(bridge, "COMPILED_DEVICES", set())

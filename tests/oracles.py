@@ -39,12 +39,12 @@ def nb2(y, mu, r):
     return choose + r * mp.log(r / (r + mu)) + y * mp.log(mu / (r + mu))
 
 
-def _beta(a, b, x):
+def beta(a, b, x):
     """The regularised incomplete beta function, by the fraction of DLMF 8.17.22."""
     if x > (a + 1) / (a + b + 2):
-        return 1 - _beta(b, a, 1 - x)
+        return 1 - beta(b, a, 1 - x)
     value, c, d, n = 1, 1, 0, 0
-    while n < 2 or abs(c * d - 1) > 1e-18:
+    while n < 2 or abs(c * d - 1) > 1e4 * mp.eps:
         m, n = (n + 1) // 2, n + 1
         top = -(a + m) * (a + b + m) if n % 2 else m * (b - m)
         term = top * x / ((a + n - 1) * (a + n))
@@ -56,7 +56,7 @@ def _beta(a, b, x):
 @functools.cache
 def nb2_cdf(y, mu, r):
     with mp.workdps(30):
-        return float(_beta(mp.mpf(r), mp.mpf(y) + 1, r / (mp.mpf(r) + mu)))
+        return float(beta(mp.mpf(r), mp.mpf(y) + 1, r / (mp.mpf(r) + mu)))
 
 
 @precise
@@ -72,13 +72,13 @@ def zinb(y, mu, r, logit):
     return inflated(y, nb2(y, mu, r), logit)
 
 
-def _compound(mu, phi, p):
+def compound(mu, phi, p):
     return mu ** (2 - p) / (phi * (2 - p)), (2 - p) / (p - 1), phi * (p - 1) * mu ** (p - 1)
 
 
 @precise
 def tweedie(y, mu, phi, p):
-    rate, alpha, scale = _compound(mu, phi, p)
+    rate, alpha, scale = compound(mu, phi, p)
     if y == 0:
         return -rate
     peak = y ** (2 - p) / (phi * (2 - p))
@@ -98,7 +98,7 @@ def _lower_gamma(a, x):
 
 def tweedie_cdf(y, mu, phi, p):
     with mp.workdps(25):
-        rate, alpha, scale = _compound(*map(mp.mpf, (mu, phi, p)))
+        rate, alpha, scale = compound(*map(mp.mpf, (mu, phi, p)))
         spread = 9 * mp.sqrt(rate)
         return mp.exp(-rate) + mp.fsum(
             mp.exp(poisson(j, rate)) * _lower_gamma(j * alpha, y / scale)

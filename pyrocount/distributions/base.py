@@ -1,7 +1,8 @@
-"""What the families share: parameters kept as given, their checks, and broadcasting."""
+"""A family with values for its parameters: kept as given, checked, and broadcast."""
 
 from __future__ import annotations
 
+import math
 import numbers
 from typing import Any, Self
 
@@ -9,18 +10,19 @@ import numpy as np
 import torch
 from pyro.distributions import TorchDistribution
 from torch import Tensor
+from torch.distributions.constraints import dependent_property
 
-from pyrocount.distributions.constraints import NUMBER, PROBABILITY, looks_wrong, require
+from pyrocount.families import Family, formulas
+from pyrocount.families.constraints import NUMBER, PROBABILITY, looks_wrong, require
 from pyrocount.kernels.bridge import evaluate, evaluate_constant, result_type, working_dtype
-from pyrocount.kernels.ops import Formula
-from pyrocount.kernels.simd.launch import broadcast, broadcast_shape
-from pyrocount.numerics.count_quantiles import count_cdf, count_icdf
-from pyrocount.numerics.counts import count_variance
-from pyrocount.numerics.sampling import Rng, count_draw, draw
+from pyrocount.kernels.simd.hashing import SEEDS
+from pyrocount.kernels.simd.launch import CPU, PLAIN_PYTHON, broadcast, broadcast_shape, launch
 
 Value = Tensor | float
 
 _SCALAR = torch.Size()
+_IS_LINK_FORM = dict.fromkeys(("mean", "rate", "gate"), False)
+_IS_LINK_FORM |= dict.fromkeys(("log_mean", "log_rate", "gate_logits"), True)
 
 
 def as_value(x: Any) -> Value:
@@ -40,30 +42,47 @@ def one_of(name: str, value: Any, other_name: str, other: Any) -> dict[str, Any]
     return {name: value} if other is None else {other_name: other}
 
 
-class Family(TorchDistribution):
-    """A distribution that stores its parameters unbroadcast and never caches their other forms."""
+def parameter(name: str) -> Any:
+    """The attribute for one form of a parameter, whichever form was given."""
+    return property(lambda self: self._expanded(self._form(name)))
 
-    arg_constraints: dict[str, Any]
-    _advice = ""
-    _sampler: Formula
 
-    def __init__(self, given: dict[str, Any], validate_args: bool | None) -> None:
+def domains(family: Family, mean: str = "mean") -> dict[str, Any]:
+    """The ``arg_constraints`` of a family whose mean goes by this name."""
+    found = {}
+    for name, one in family.all_parameters.items():
+        found[name.replace("mean", mean)] = one.domain
+        if one.link_form:
+            found[one.link_form[0].replace("mean", mean)] = one.link_form[1]
+    return found
+
+
+class FamilyDistribution(TorchDistribution):
+    """What every distribution here can do.
+
+    It stores its parameters unbroadcast, and never caches their other forms.
+    """
+
+    arg_constraints: dict[str, Any] = {}
+
+    def __init__(self, family: Family, given: dict[str, Any], validate_args: bool | None) -> None:
         if validate_args is not None:
             self._validate_args = validate_args
-        self._given: dict[str, Value] = {}
+        self._family = family
+        self._given: dict[str, Any] = {}
         for name, value in given.items():
-            if value is None:
+            if value is None and name not in family.bounds:
                 raise ValueError(f"{type(self).__name__} needs {name}.")
-            self._given[name] = as_value(value)
+            self._given[name] = None if value is None else as_value(value)
         try:
-            self._batch_shape = broadcast_shape(list(self._given.values()))
+            self._batch_shape = broadcast_shape(self._theta())
         except RuntimeError:
             raise ValueError(f"The parameters' shapes do not broadcast: {self!r}.") from None
         self._event_shape = _SCALAR
         if self._validate_args:
-            domains = self.arg_constraints
             for name, value in self._given.items():
-                require(name, value, domains[name])
+                if value is not None:
+                    require(name, value, self.arg_constraints[name])
 
     def __repr__(self) -> str:
         given = [
@@ -71,6 +90,18 @@ class Family(TorchDistribution):
             for name, x in self._given.items()
         ]
         return f"{type(self).__name__}({', '.join(given)})"
+
+    @dependent_property(is_discrete=False, event_dim=0)
+    def support(self) -> Any:
+        return self._family.support
+
+    @property
+    def mean(self) -> Tensor:
+        return self._result(self._evaluate(formulas.moment, "mean"))
+
+    @property
+    def variance(self) -> Tensor:
+        return self._result(self._evaluate(formulas.moment, "variance"))
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> Self:
         new = self.__new__(type(self)) if _instance is None else _instance
@@ -80,48 +111,80 @@ class Family(TorchDistribution):
             raise ValueError(f"Cannot expand {tuple(self._batch_shape)} to {tuple(batch_shape)}.")
         return new
 
-    def sample(self, sample_shape: Any = (), *, rng: Rng = None) -> Tensor:
+    def sample(self, sample_shape: Any = (), *, rng: np.random.Generator | None = None) -> Tensor:
         """Draws that follow ``torch.manual_seed``, or come from a NumPy generator ``rng`` alone."""
-        return draw(self._sampler, self._extended_shape(sample_shape), rng, *self._parameters())
+        if rng is not None and not isinstance(rng, np.random.Generator):
+            raise TypeError(
+                f"rng must be a NumPy Generator, as from default_rng(seed), not {rng!r}."
+            )
+        shape, (dtype, device) = self._extended_shape(sample_shape), result_type(self._theta())
+        if device.type == "meta":  # torch 2.10 has no gamma there
+            return torch.empty(shape, dtype=dtype, device=device)
+        home = device if rng is None else CPU
+        theta = [x if type(x) in PLAIN_PYTHON else x.detach().to(home) for x in self._theta()]
+        rows = torch.arange(math.prod(shape), device=home).view(size=shape)
+        args = rows, torch.finfo(dtype).tiny, self._family.name, *theta
+        if rng is None:
+            draws = evaluate(formulas.draw, torch.randint(SEEDS, (), device=home), *args)
+        else:
+            (draws,) = launch(formulas.draw, (float(rng.integers(SEEDS)), *args), ((),), (), dtype)
+        return self._outcomes(draws.to(device))
 
     def log_prob(self, value: Any) -> Tensor:
         """The log mass or density at ``value``, with derivatives of any order."""
         value = self._argument(value)
-        result = self._log_prob(value)
+        result = self._evaluate(formulas.log_prob, value)
         if self._validate_args and looks_wrong(result):
             name = f"An outcome of {type(self).__name__}"
             require(
                 name, value, NUMBER, " Fill missing values, as with nan_to_num(), and mask them."
             )
-            require(name, value, self.support, self._advice)
-        return self._expanded(result)
+            self._check_outcome(name, value)
+        expanded = self._expanded(result)
+        return result if expanded is result else expanded.contiguous()  # callers may write to it
 
     def cdf(self, value: Any) -> Tensor:
-        """P(Y ≤ value), for any real value. Asking for its gradient raises."""
-        value = self._argument(value)
-        if self._validate_args:
-            require("The argument of cdf", value, NUMBER)
-        return self._expanded(self._cdf(value))
+        """P(Y ≤ value), for any real value, with gradients in every parameter."""
+        return self._tail("cdf", value)
+
+    def log_cdf(self, value: Any) -> Tensor:
+        """log P(Y ≤ value), exact however small the probability is."""
+        return self._tail("log_cdf", value)
+
+    def log_sf(self, value: Any) -> Tensor:
+        """log P(Y > value), exact however small the probability is."""
+        return self._tail("log_sf", value)
 
     def icdf(self, value: Any) -> Tensor:
         """The smallest y whose cdf reaches ``value``. Asking for its gradient raises."""
+        q, theta = self._argument(value), self._theta()
+        if self._validate_args:
+            require("The argument of icdf", q, PROBABILITY)
+        dtype, device = result_type([q, *theta])
+        is_rounded = isinstance(q, Tensor) and q.is_floating_point()
+        held = torch.finfo(q.dtype if is_rounded else working_dtype(device))  # type: ignore[union-attr]
+        run = evaluate if self._family.has_smooth_quantiles else evaluate_constant
+        sizes = held.eps, held.tiny, torch.finfo(dtype).tiny
+        return self._outcomes(run(formulas.icdf, q, *sizes, self._family.name, *theta))
+
+    def _theta(self) -> list[Any]:
+        """The arguments that the family's formulas take after their own."""
+        theta: list[Any] = []
+        for name, value in self._given.items():
+            theta += [value, _IS_LINK_FORM[name]] if name in _IS_LINK_FORM else [value]
+        return theta
+
+    def _evaluate(self, formula: Any, *first: Any) -> Tensor:
+        return evaluate(formula, *first, self._family.name, *self._theta())
+
+    def _tail(self, which: str, value: Any) -> Tensor:
         value = self._argument(value)
         if self._validate_args:
-            require("The argument of icdf", value, PROBABILITY)
-        return self._expanded(self._icdf(value))
+            require(f"The argument of {which}", value, NUMBER)
+        return self._result(self._evaluate(formulas.tail, value, which))
 
-    def _parameters(self) -> tuple:
-        """The arguments that the family's formulas take after their own."""
-        raise NotImplementedError
-
-    def _log_prob(self, value: Value) -> Tensor:
-        raise NotImplementedError
-
-    def _cdf(self, value: Value) -> Tensor:
-        raise NotImplementedError
-
-    def _icdf(self, q: Value) -> Tensor:
-        raise NotImplementedError
+    def _check_outcome(self, name: str, value: Value) -> None:
+        require(name, value, self.support, self._family.advice)
 
     def _argument(self, value: Any) -> Value:
         value = as_value(value)
@@ -134,48 +197,28 @@ class Family(TorchDistribution):
 
     def _expanded(self, result: Tensor) -> Tensor:
         shape: Any = broadcast(own := result.shape, self._batch_shape)
-        return result if shape is own else result.expand(size=shape)
+        return result if shape is own or shape == own else result.expand(size=shape)
 
-    def _form(self, name: str, other_name: str) -> tuple[Value, bool]:
-        """A parameter as given, and whether that is its second form."""
-        is_other = other_name in self._given
-        return self._given[other_name if is_other else name], is_other
+    def _result(self, result: Tensor) -> Tensor:
+        return self._expanded(result)
 
-    def _tensor(self, name: str, dtype: torch.dtype | None = None) -> Tensor:
-        """A given parameter, unbroadcast, in ``dtype`` or that of the results."""
-        promoted, device = result_type(self._given.values())
-        value = self._given[name]
-        if isinstance(value, Tensor):
-            return value.to(device, dtype or promoted)
-        return torch.scalar_tensor(value, dtype=dtype or promoted, device=device)
+    def _outcomes(self, result: Tensor) -> Tensor:
+        return self._result(result)
 
-    def _natural(self, name: str) -> Tensor:
-        return self._tensor(name) if name in self._given else self._tensor(f"log_{name}").exp()
+    def _form(self, name: str) -> Tensor:
+        """A parameter, unbroadcast, in the dtype of the results."""
+        dtype, device = result_type(self._theta())
 
-    def _logarithm(self, name: str) -> Tensor:
-        return self._tensor(name).log() if name in self._given else self._tensor(f"log_{name}")
+        def tensor(name: str, dtype: torch.dtype = dtype) -> Tensor:
+            value = self._given[name]
+            if isinstance(value, Tensor):
+                return value.to(device, dtype)
+            return torch.scalar_tensor(value, dtype=dtype, device=device)
 
-
-def precision(q: Any) -> tuple[float | None, float | None]:
-    """The ``eps`` and ``tiny`` of the numbers that ``q`` is held in, if coarser than ours."""
-    if type(q) is float or not q.is_floating_point():
-        return None, None
-    info, is_coarser = torch.finfo(q.dtype), q.itemsize < working_dtype(q.device).itemsize
-    return (info.eps, info.tiny) if is_coarser else (None, None)
-
-
-class CountFamily(Family):
-    """A family on 0, 1, 2, … whose cdf is that of a zero-inflated NB2, or a special case of it."""
-
-    _advice = " For a rate, pass the count itself and put the exposure into the mean (exposure=)."
-    _sampler = staticmethod(count_draw)
-
-    @property
-    def variance(self) -> Tensor:
-        return self._expanded(evaluate(count_variance, *self._parameters()))
-
-    def _cdf(self, value: Value) -> Tensor:
-        return evaluate_constant(count_cdf, value, *self._parameters())
-
-    def _icdf(self, q: Value) -> Tensor:
-        return evaluate_constant(count_icdf, q, *precision(q), *self._parameters())
+        if name in self._given:
+            return tensor(name)
+        if name == "gate":
+            return tensor("gate_logits").sigmoid()
+        if name == "gate_logits":
+            return tensor("gate", working_dtype(device)).logit().to(dtype)
+        return tensor(name[4:]).log() if name[:4] == "log_" else tensor(f"log_{name}").exp()

@@ -234,9 +234,7 @@ def _batch_first(args: Sequence[Any], dims: Sequence[int | None]) -> list[Any]:
     ]
 
 
-_NO_GRADIENT = (
-    "cdf and icdf have no gradient: call them under torch.no_grad(), or detach the result"
-)
+_NO_GRADIENT = "Quantiles have no gradient: take them under torch.no_grad(), or detach them."
 
 
 class _TraceableConstant(torch.autograd.Function):

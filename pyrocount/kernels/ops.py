@@ -88,6 +88,18 @@ def log_range(x: Real) -> float:
     return 80.0 if isinstance(x, Tensor) and x.dtype == torch.float32 else 700.0
 
 
+def epsilon(x: Real) -> float:
+    """The gap between 1 and the next number, in the precision of ``x``."""
+    return torch.finfo(x.dtype if isinstance(x, Tensor) else torch.float64).eps
+
+
+def full(like: Real, value: float) -> Real:
+    """``value`` in every row of ``like``."""
+    return (
+        torch.full_like(like, value) if isinstance(like, Tensor) else where(like == 0, value, value)
+    )
+
+
 def is_shared(x: Real) -> bool:
     """Whether a compiled loop knows that all its rows have the same ``x``."""
     return not isinstance(x, Tensor) and x.detach().shared
@@ -110,6 +122,21 @@ def cases(condition: Real, then: Formula | Real, otherwise: Formula | Real, *arg
     """
     sides = (condition, then), (~condition, otherwise)
     return where(condition, *[_side(c, f, args) if callable(f) else f for c, f in sides])
+
+
+def costly_cases(condition: Real, then: Formula, otherwise: Formula | Real, *args: Real) -> Real:
+    """:func:`cases`, for which tensors too skip a side, at the price of waiting for the device."""
+    if isinstance(condition, Tensor) and _is_readable(condition):
+        if condition.all():
+            return _side(condition, then, args)
+        if callable(otherwise) and not condition.any():
+            return _side(~condition, otherwise, args)
+    return cases(condition, then, otherwise, *args)
+
+
+def _is_readable(x: Tensor) -> bool:
+    transformed = torch.compiler.is_compiling() or torch_private.in_functorch()
+    return not (transformed or x.is_meta)
 
 
 def _side(taken: Real, function: Formula, args: tuple) -> Real:
@@ -136,8 +163,8 @@ def minimum(a: Real, b: Real) -> Real:
 def iterate(step: Formula, limit: int, state: tuple, *args: Real) -> tuple:
     """Repeat ``state, more = step(k, state, *args)`` for each row until ``more`` is false.
 
-    On tensors this asks the device at each step whether any row is left, so it is only for
-    formulas that run through :func:`~.bridge.evaluate_constant`.
+    On tensors this asks the device at each step whether any row is left. Under a transform, which
+    cannot ask, it takes all ``limit`` steps.
     """
     if not isinstance(args[0], Tensor):
         return flow.iterate(step, limit, state, args)
@@ -146,9 +173,24 @@ def iterate(step: Formula, limit: int, state: tuple, *args: Real) -> tuple:
     for k in range(limit):
         updated, more = step(k, state, *args)
         state, running = where(running, updated, state), running & more
-        if not running.any():
+        if running.is_meta or (_is_readable(running) and not running.any()):
             break
     return state
+
+
+def at_each(function: Formula, size: int, points: Sequence[Real], *args: Real) -> list[tuple]:
+    """``function(point, *args)``, a tuple of ``size`` values, for each point; compiled once."""
+    if isinstance(points[0], Tensor) or len(points) == 1:
+        return [function(point, *args) for point in points]
+
+    def step(k: Real, state: tuple, *_: Real) -> tuple:
+        point = points[0]
+        for i, other in enumerate(points[1:], 1):
+            point = where(k == i, other, point)
+        return (*state[size:], *function(point, *args)), k >= 0
+
+    values = flow.iterate(step, len(points), (0.0,) * (size * len(points)), (*points, *args))
+    return [values[start : start + size] for start in range(0, len(values), size)]
 
 
 def look_up(values: Sequence[float], k: Real) -> Real:

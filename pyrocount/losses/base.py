@@ -8,12 +8,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from pyrocount.distributions import constraints
 from pyrocount.distributions.base import Value, as_value
-from pyrocount.distributions.constraints import Interval, looks_wrong, require
+from pyrocount.families import Family, constraints
+from pyrocount.families.constraints import Interval, looks_wrong, require
+from pyrocount.families.formulas import loss_term, loss_weight
 from pyrocount.kernels.bridge import evaluate, is_eager, result_type
 from pyrocount.kernels.simd.launch import broadcast
-from pyrocount.numerics.losses import loss_term, loss_weight
 
 _UNEXPOSED = Interval(0, 0, "[]", "0 where the exposure is 0")
 
@@ -51,11 +51,10 @@ class Loss(nn.Module):
 
     _kind: str
     _hint = "log_input=True"
-    _advice = ""
     _shown: tuple[str, ...] = ()
 
     def __init__(
-        self, family: str, is_log: bool, scale: float, reduction: str, validate_args: bool
+        self, family: Family, is_log: bool, scale: float, reduction: str, validate_args: bool
     ) -> None:
         super().__init__()
         if reduction not in ("mean", "sum", "none"):
@@ -83,7 +82,7 @@ class Loss(nn.Module):
         """
         if not isinstance(target, Tensor) or not isinstance(y_pred, Tensor):
             y_pred, target = as_tensor(y_pred), as_tensor(target)
-        mean, a, b = self._predictors(y_pred)
+        mean, *rest = self._predictors(y_pred)
         shape, wanted, y = mean.shape, target.shape, target
         if shape != wanted:
             if not is_column_of(shape, wanted):
@@ -106,8 +105,10 @@ class Loss(nn.Module):
             else:
                 dtype = result_type((y, mean, *rows))[0]
                 count = evaluate(loss_weight, mean.detach(), *rows[:2], total=True, dtype=dtype)
-        formula = loss_term, self._kind, self._family, self._is_log, self._scale, count
-        result = evaluate(*formula, y, mean, a, b, *rows, total=self.reduction != "none")
+        formula = loss_term, self._kind, self._family.name, self._scale, count
+        result = evaluate(
+            *formula, y, *rows, mean, self._is_log, *rest, total=self.reduction != "none"
+        )
         if self.validate_args and looks_wrong(result):
             self._check(y, mean, *rows)
         return result.reshape(wanted) if self.reduction == "none" else result
@@ -116,18 +117,18 @@ class Loss(nn.Module):
         shown = [f"{name}={getattr(self, name)}" for name in self._shown]
         return ", ".join([*shown, f"predicts={'log mean' if self._is_log else 'mean'}"])
 
-    def _predictors(self, y_pred: Tensor) -> tuple[Tensor, Value | None, Value | None]:
-        """The mean or log mean, and the parameters ``a`` and ``b`` of :func:`loss_term`."""
+    def _predictors(self, y_pred: Tensor) -> tuple:
+        """The mean or log mean, and the rest of the ``theta`` of :func:`loss_term`."""
         raise NotImplementedError
 
     def _support(self) -> Any:
-        raise NotImplementedError
+        return self._family.support
 
     def _check(
         self, y: Tensor, mean: Tensor, mask: Any, weights: Any, offset: Any, units: Any
     ) -> None:
         """Name the input behind a result that is not finite. Diverged predictions pass."""
-        require("The target", y, self._support(), self._advice, mask)
+        require("The target", y, self._support(), self._family.advice * (self._kind == "nll"), mask)
         if weights is not None:
             require("weights", weights, constraints.NONNEGATIVE, mask=mask)
         if offset is not None:
@@ -139,7 +140,7 @@ class Loss(nn.Module):
         self._check_mean(mean, counted & mean.isfinite())
 
     def _check_mean(self, mean: Tensor, mask: Tensor | None) -> None:
-        if not self._is_log and self._family != "normal":
+        if not self._is_log and self._family.mean_parameter.domain is not constraints.REAL:
             advice = f" If the model predicts the log mean, use {self._hint}."
             positive = self._support() in (constraints.REAL, constraints.POSITIVE)
             domain = constraints.POSITIVE if positive else constraints.NONNEGATIVE

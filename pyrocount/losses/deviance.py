@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from pyrocount.distributions import constraints
-from pyrocount.distributions.constraints import Interval, require
 from pyrocount.distributions.tweedie import member
+from pyrocount.families import constraints
+from pyrocount.families.constraints import Interval, require
 from pyrocount.losses.base import Loss, is_log_link
 from pyrocount.losses.functional import DEVIANCE_POWER
 
@@ -30,8 +30,8 @@ class _DevianceLoss(Loss):
         """The power in the variance function μᵖ."""
         return self._p
 
-    def _predictors(self, y_pred: Tensor) -> tuple[Tensor, float | None, None]:
-        return y_pred, self._p if self._family == "tweedie" else None, None
+    def _predictors(self, y_pred: Tensor) -> tuple:
+        return y_pred, self._p if self._family.deviance_parameter else None
 
     def _support(self) -> Any:
         if self._p <= 0:

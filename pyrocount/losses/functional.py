@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyrocount.distributions import constraints
 from pyrocount.distributions.base import Value, as_value
-from pyrocount.distributions.constraints import looks_wrong, require
 from pyrocount.distributions.tweedie import member
+from pyrocount.families import constraints
+from pyrocount.families.constraints import looks_wrong, require
+from pyrocount.families.formulas import deviance
 from pyrocount.kernels.bridge import evaluate, working_dtype
 from pyrocount.kernels.simd.launch import broadcast_shape
 from pyrocount.losses.base import is_column_of
-from pyrocount.numerics.losses import deviance
 
 
 class _DeviancePower:
@@ -54,7 +54,7 @@ def tweedie_deviance(y: Value, mean: Value, power: Value, *, validate_args: bool
         >>> tweedie_deviance(torch.tensor(1e-3), torch.tensor(2e-3), 3)
         tensor(250.0000)
     """
-    family, power = member(power), as_value(power)
+    family, power = member(power).name, as_value(power)
     result, y, mean = _deviance(y, family, mean, power)
     if validate_args and looks_wrong(result):
         require("power", power, DEVIANCE_POWER)

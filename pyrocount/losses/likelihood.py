@@ -9,14 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pyrocount.distributions import NegativeBinomial2, Tweedie, ZeroInflatedPoisson, constraints
-from pyrocount.distributions.base import CountFamily, Value
-from pyrocount.distributions.constraints import Interval, has_values, require
+from pyrocount.distributions import NegativeBinomial2, Tweedie, ZeroInflatedPoisson
+from pyrocount.distributions.base import Value
 from pyrocount.distributions.tweedie import member
+from pyrocount.families import constraints, named
+from pyrocount.families.constraints import Interval, has_values, require
+from pyrocount.families.formulas import shifted
 from pyrocount.kernels.bridge import is_eager
 from pyrocount.losses.base import Loss, aligned, as_tensor, is_log_link
 from pyrocount.losses.deviance import COMPOUND_POWER
-from pyrocount.numerics.losses import scaled_dispersion, scaled_mean
 
 
 def _parameter(value: float) -> nn.Parameter:
@@ -27,13 +28,14 @@ def _parameter(value: float) -> nn.Parameter:
 class _LikelihoodLoss(Loss):
     _kind = "nll"
 
-    def _location(self, name: str, mean: Tensor, offset: Any, exposure: Any) -> tuple[dict, Any]:
-        """The distribution's argument for its mean, and the exposure laid over the predictions."""
+    def _theta(self, y_pred: Tensor, offset: Any, exposure: Any) -> tuple:
+        """The parameters of the predicted distribution."""
+        mean, *rest = self._predictors(y_pred)
         mean = mean.to(torch.promote_types(mean.dtype, torch.float32))
         if self.validate_args and is_eager():
             self._check_mean(mean, None)
-        needs_units = self._family in ("normal", "gamma", "inverse_gaussian")
-        shifts, exposures = [], constraints.POSITIVE if needs_units else constraints.NONNEGATIVE
+        may_be_zero = self._family.mean_parameter.domain is constraints.NONNEGATIVE
+        shifts, exposures = [], constraints.NONNEGATIVE if may_be_zero else constraints.POSITIVE
         for label, value, domain in [
             ("offset", offset, constraints.LOG_NONNEGATIVE),
             ("exposure", exposure, exposures),
@@ -43,19 +45,14 @@ class _LikelihoodLoss(Loss):
                 if self.validate_args:
                     require(label, value, domain)
             shifts.append(value)
-        mean = scaled_mean(mean, self._is_log, *shifts)
-        arguments = {f"log_{name}" if self._is_log else name: mean}
-        return {**arguments, "validate_args": self.validate_args}, shifts[1]
+        mean, _, *rest = shifted(self._family.name, *shifts, mean, self._is_log, *rest)
+        return mean, *rest
+
+    def _location(self, name: str, mean: Tensor) -> dict[str, Any]:
+        return {f"log_{name}" if self._is_log else name: mean, "validate_args": self.validate_args}
 
 
-class _CountLoss(_LikelihoodLoss):
-    _advice = CountFamily._advice
-
-    def _support(self) -> Any:
-        return constraints.COUNT
-
-
-class NegativeBinomialNLLLoss(_CountLoss):
+class NegativeBinomialNLLLoss(_LikelihoodLoss):
     """The negative log-likelihood of :class:`NegativeBinomial2`, with variance μ + μ²/θ.
 
     Args:
@@ -81,13 +78,13 @@ class NegativeBinomialNLLLoss(_CountLoss):
         reduction: str = "mean",
         validate_args: bool = True,
     ) -> None:
-        super().__init__("nb2", log_input, 1.0, reduction, validate_args)
-        self._theta, self.min_theta, self.learn_theta = float(theta), float(min_theta), learn_theta
-        require("theta", self._theta, constraints.CONCENTRATION)
+        super().__init__(named("nb2"), log_input, 1.0, reduction, validate_args)
+        self._start, self.min_theta, self.learn_theta = float(theta), float(min_theta), learn_theta
+        require("theta", self._start, constraints.CONCENTRATION)
         require("min_theta", self.min_theta, constraints.NONNEGATIVE)
         if learn_theta:
             above = Interval(min_theta, math.inf, "()", f"finite and above min_theta, {min_theta}")
-            require("A learned theta", self._theta, above)
+            require("A learned theta", self._start, above)
             self.raw_theta = _parameter(math.log(theta - min_theta))
 
     @property
@@ -98,17 +95,17 @@ class NegativeBinomialNLLLoss(_CountLoss):
         self, y_pred: Tensor, offset: Value | None = None, exposure: Value | None = None
     ) -> NegativeBinomial2:
         """The predicted distribution of the target."""
-        location, _ = self._location("mean", y_pred, offset, exposure)
-        return NegativeBinomial2(concentration=self._concentration(), **location)
+        mean, concentration = self._theta(y_pred, offset, exposure)
+        return NegativeBinomial2(concentration=concentration, **self._location("mean", mean))
 
     def _concentration(self) -> Value:
-        return self.min_theta + self.raw_theta.exp() if self.learn_theta else self._theta
+        return self.min_theta + self.raw_theta.exp() if self.learn_theta else self._start
 
-    def _predictors(self, y_pred: Tensor) -> tuple[Tensor, Value, None]:
-        return y_pred, self._concentration(), None
+    def _predictors(self, y_pred: Tensor) -> tuple:
+        return y_pred, self._concentration()
 
 
-class ZeroInflatedPoissonNLLLoss(_CountLoss):
+class ZeroInflatedPoissonNLLLoss(_LikelihoodLoss):
     """The negative log-likelihood of :class:`ZeroInflatedPoisson`.
 
     The first half of the last dimension of ``y_pred`` holds log λ, and the second logit π.
@@ -124,24 +121,23 @@ class ZeroInflatedPoissonNLLLoss(_CountLoss):
     def __init__(
         self, log_input: bool = True, reduction: str = "mean", validate_args: bool = True
     ) -> None:
-        super().__init__("zip", log_input, 1.0, reduction, validate_args)
+        super().__init__(named("zip"), log_input, 1.0, reduction, validate_args)
 
     def distribution(
         self, y_pred: Tensor, offset: Value | None = None, exposure: Value | None = None
     ) -> ZeroInflatedPoisson:
         """The predicted distribution of the target."""
-        rate, logits, _ = self._predictors(y_pred)
-        location, _ = self._location("rate", rate, offset, exposure)
-        return ZeroInflatedPoisson(gate_logits=logits, **location)
+        rate, logits, _ = self._theta(y_pred, offset, exposure)
+        return ZeroInflatedPoisson(gate_logits=logits, **self._location("rate", rate))
 
-    def _predictors(self, y_pred: Tensor) -> tuple[Tensor, Tensor, None]:
+    def _predictors(self, y_pred: Tensor) -> tuple:
         if not y_pred.ndim or y_pred.shape[-1] % 2:
             raise ValueError(
                 "y_pred needs an even last dimension, the rates and then the gate logits, but has "
                 f"shape {tuple(y_pred.shape)}."
             )
         rate, logits = y_pred.chunk(2, -1)
-        return rate, logits, None
+        return rate, logits, True
 
 
 class TweedieNLLLoss(_LikelihoodLoss):
@@ -185,10 +181,10 @@ class TweedieNLLLoss(_LikelihoodLoss):
                 require("Each of p_bounds", bound, COMPOUND_POWER)
             require("A learned p", p, Interval(lower, upper, "()", f"inside p_bounds, {p_bounds}"))
             self.raw_p = _parameter(math.log((p - lower) / (upper - p)))
-        elif self._family == "tweedie":
+        elif "power" in self._family.parameters:
             require("p", self._p, constraints.POWER)
         if learn_dispersion:
-            if self._family == "poisson":
+            if self._family.support.is_discrete:
                 raise ValueError(
                     "With p = 1 the dispersion sets the support, and cannot be learned."
                 )
@@ -206,10 +202,8 @@ class TweedieNLLLoss(_LikelihoodLoss):
         self, y_pred: Tensor, offset: Value | None = None, exposure: Value | None = None
     ) -> Tweedie:
         """The predicted distribution of the target."""
-        p, phi = self._shape()
-        location, units = self._location("mean", y_pred, offset, exposure)
-        units = None if units is None else units.where(units > 0, 1.0)  # the mean is 0 there
-        return Tweedie(dispersion=scaled_dispersion(phi, p, units), power=p, **location)
+        mean, phi, *_ = self._theta(y_pred, offset, exposure)
+        return Tweedie(dispersion=phi, power=self._shape()[0], **self._location("mean", mean))
 
     def forward(self, y_pred: Tensor, target: Tensor, **rows: Any) -> Tensor:
         result = super().forward(y_pred, target, **rows)
@@ -234,8 +228,9 @@ class TweedieNLLLoss(_LikelihoodLoss):
         p = lower + (upper - lower) * self.raw_p.sigmoid() if self.learn_p else self._p
         return p, self.log_dispersion.exp() if self.learn_dispersion else self._dispersion
 
-    def _predictors(self, y_pred: Tensor) -> tuple[Tensor, Value, Value]:
-        return y_pred, *self._shape()
+    def _predictors(self, y_pred: Tensor) -> tuple:
+        p, phi = self._shape()
+        return (y_pred, phi, p) if "power" in self._family.parameters else (y_pred, phi)
 
     def _support(self) -> Any:
         return Tweedie(1.0, self._dispersion, self._p).support

@@ -11,9 +11,10 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from pyro.distributions import TorchDistribution, constraints
+from pyro.distributions import TorchDistribution
 from torch import Tensor
 
+from pyrocount.distributions.rows import RowDistribution
 from pyrocount.families import Family
 from pyrocount.models.rows import Index, Rows, select
 from pyrocount.models.spec import ModelSpec, Names
@@ -39,10 +40,13 @@ class Outcome:
 
     @cached_property
     def distribution(self) -> TorchDistribution:
-        if self.unexposed is None:
-            return self.family.distribution(self.log_rate, **self.parameters)
-        log_rate = self.log_rate.masked_fill(self.unexposed, 0.0)
-        return ZeroWhere(self.family.distribution(log_rate, **self.parameters), self.unexposed)
+        linear = {"mean": self.log_rate, "gate": self.parameters.get("gate_logits")}
+        for name, parameter in self.family.parameters.items():
+            if name not in linear:
+                linear[name] = parameter.link(self.parameters[name])
+        if self.unexposed is not None:
+            linear["mean"] = self.log_rate.masked_fill(self.unexposed, 0.0)
+        return RowDistribution(self.family, linear, self.unexposed)
 
     def log_likelihood(self, y: Tensor) -> Tensor:
         """Each row's term, times its weight."""
@@ -127,39 +131,3 @@ def _linear_predictor(
 
 def _scalar(value: float, device: torch.device) -> Tensor:
     return torch.scalar_tensor(value, dtype=torch.float64, device=device)
-
-
-class ZeroWhere(TorchDistribution):
-    """``base``, except that the outcome is surely 0 where ``certain`` is True."""
-
-    arg_constraints: dict[str, constraints.Constraint] = {}
-    support = constraints.nonnegative
-
-    def __init__(self, base: Any, certain: Tensor) -> None:
-        self.base, self.certain = base, certain
-        super().__init__(base.batch_shape, validate_args=False)
-
-    @property
-    def mean(self) -> Tensor:
-        return self.base.mean.masked_fill(self.certain, 0.0)
-
-    @property
-    def variance(self) -> Tensor:
-        return self.base.variance.masked_fill(self.certain, 0.0)
-
-    def expand(self, batch_shape: Any, _instance: Any = None) -> ZeroWhere:
-        return ZeroWhere(self.base.expand(batch_shape), self.certain)
-
-    def sample(self, sample_shape: Any = (), *, rng: Any = None) -> Tensor:
-        return self.base.sample(torch.Size(sample_shape), rng=rng).masked_fill(self.certain, 0.0)
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        log_prob = self.base.log_prob(torch.where(self.certain, 1.0, value))
-        return torch.where(self.certain, (value == 0).to(log_prob.dtype).log(), log_prob)
-
-    def cdf(self, value: Tensor) -> Tensor:
-        cdf = self.base.cdf(torch.where(self.certain, 1.0, value))
-        return torch.where(self.certain, (value >= 0).to(cdf.dtype), cdf)
-
-    def icdf(self, value: Tensor) -> Tensor:
-        return self.base.icdf(value).masked_fill(self.certain, 0.0)

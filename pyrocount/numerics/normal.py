@@ -1,4 +1,4 @@
-"""The standard normal's tail and quantiles. Tensors use torch's own functions."""
+"""The standard normal's tail and quantiles."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from pyrocount.kernels.ops import Real, cases, exp, log, minimum, polynomial, sqrt, where
+from pyrocount.kernels.ops import Real, cases, exp, expm1, log, polynomial, sqrt, where
 
 # Chebyshev interpolants by mpmath, good to 6e-16. With q = P(Z < z) and w = −log 4q(1 − q), they
 # are (z + 5) exp(z²/2) P(Z > z) in (z − 5)/(z + 5), and z/(2q − 1) in w/3 − 1.
@@ -37,12 +37,9 @@ def scaled_normal_tail(z: Real) -> Real:
     return inverse * polynomial(1 - 10 * inverse, _TAIL)
 
 
-def normal_cdf(z: Real) -> Real:
-    if isinstance(z, Tensor):
-        return 0.5 * torch.erfc(-math.sqrt(0.5) * z)
-    size = minimum(abs(z), 40.0)
-    tail = exp(-0.5 * size * size) * scaled_normal_tail(size)
-    return where(z < 0, tail, 1 - tail)
+def normal_log_tail(z: Real) -> Real:
+    """log P(Z > z) for z ≥ 0."""
+    return log(scaled_normal_tail(z)) - 0.5 * z * z
 
 
 def normal_quantile(below: Real, above: Real) -> Real:
@@ -52,14 +49,22 @@ def normal_quantile(below: Real, above: Real) -> Real:
         return -sign * torch.special.ndtri(smaller)
     w = -log(4 * smaller * (1 - smaller))
     central = (1 - 2 * smaller) * polynomial(w * (1 / 3) - 1, _QUANTILE)
-    return sign * cases(w > 6, _far_quantile, central, smaller)
+    return sign * cases(w > 6, lambda tail: _far_quantile(log(tail)), central, smaller)
 
 
-def _far_quantile(tail: Real) -> Real:
+def normal_log_quantile(log_below: Real, log_above: Real) -> Real:
+    """The same from the logarithms of the two probabilities."""
+    smaller, sign = where(log_below < log_above, (log_below, -1.0), (log_above, 1.0))
+
+    def central(smaller: Real) -> Real:
+        return normal_quantile(-expm1(smaller), exp(smaller))
+
+    return sign * cases(smaller < -8, _far_quantile, central, smaller)
+
+
+def _far_quantile(log_tail: Real) -> Real:
     """Newton's method on the logarithm of the tail, from its asymptote."""
-    target = log(tail)
-    z = sqrt(-2 * target - log(-4 * math.pi * target))
+    z = sqrt(-2 * log_tail - log(-4 * math.pi * log_tail))
     for _ in range(3):
-        scaled = scaled_normal_tail(z)
-        z = z + math.sqrt(2 * math.pi) * scaled * (log(scaled) - 0.5 * z * z - target)
-    return where(tail == 0, math.inf, z)
+        z = z + math.sqrt(2 * math.pi) * scaled_normal_tail(z) * (normal_log_tail(z) - log_tail)
+    return where(log_tail == -math.inf, math.inf, z)

@@ -8,10 +8,12 @@ from __future__ import annotations
 import math
 
 from pyrocount.kernels.ops import (
+    Formula,
     Real,
     cases,
     exp,
     expm1,
+    floor,
     log,
     log1p,
     log_range,
@@ -46,6 +48,36 @@ def is_positive(x: Real, is_log: bool = False) -> Real:
 
 def is_nonnegative(x: Real, is_log: bool = False) -> Real:
     return (x >= (-math.inf if is_log else 0)) & (x < math.inf)
+
+
+def is_count(y: Real) -> Real:
+    return is_nonnegative(y) & (floor(y) == y)
+
+
+def checked(valid: Real, supported: Real, log_prob: Formula, y: Real, *args: Real) -> Real:
+    """``log_prob(y, *args)`` where it is defined, with no derivative anywhere else."""
+    undefined = where(valid & (y == y), -math.inf, math.nan)
+    return cases(valid & supported, log_prob, undefined, y, *args)
+
+
+def log_add(a: Real, b: Real) -> Real:
+    """log(eᵃ + eᵇ)."""
+    high, low = where(a > b, (a, b), (b, a))
+    return high + cases(low > -math.inf, lambda a, b: log1p(exp(b - a)), 0.0, high, low)
+
+
+def log_complement(x: Real) -> Real:
+    """log(1 − eˣ), and −inf from x = 0 on."""
+
+    def below_zero(x: Real) -> Real:
+        return log_ratio(-expm1(x), -exp(x))
+
+    return cases(~(x >= 0), below_zero, -math.inf, x)
+
+
+def log_subtract(a: Real, b: Real) -> Real:
+    """log(eᵃ − eᵇ), and −inf from b = a on."""
+    return cases(~(b >= a), lambda a, b: a + log_complement(b - a), -math.inf, a, b)
 
 
 def softplus(x: Real) -> Real:
@@ -107,3 +139,10 @@ def log_mean_over(y: Real, mean: Real, is_log: bool) -> Real:
     mu, far = natural(mean, is_log), math.exp(log_range(y) / 4)
     ordinary = (mu < y * far) & (y < mu * far) & (mu > 1 / (far * far))
     return cases(ordinary, by_ratio, by_logs, y, mean)
+
+
+def over_mean(y: Real, mean: Real, is_log: bool) -> tuple[Real, Real]:
+    """y/μ and y/μ − 1."""
+    if is_log:
+        return y * exp(-mean), y * exp(-mean) - 1
+    return y / mean, (y - mean) / mean

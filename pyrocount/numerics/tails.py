@@ -1,4 +1,4 @@
-"""Both tails of the incomplete beta and gamma functions, at a cost bounded for every input.
+"""The logarithms of both tails of the incomplete beta and gamma functions, at bounded cost.
 
 Reference: A. R. DiDonato and A. H. Morris, *Significant digit computation of the incomplete beta
 function ratios* (1992), for the continued fraction.
@@ -6,74 +6,77 @@ function ratios* (1992), for the continued fraction.
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
-import torch
-from torch import Tensor
 
 from pyrocount.kernels.ops import (
     Formula,
     Real,
-    cases,
+    costly_cases,
+    epsilon,
     exp,
     expm1,
+    full,
     iterate,
+    log,
     log1p,
+    log_range,
     look_up,
+    maximum,
     minimum,
     sqrt,
     where,
 )
-from pyrocount.numerics.counts import (
-    finite,
-    nb2_half_deviance,
-    nb2_saturated,
-    poisson_half_deviance,
-    poisson_saturated,
-)
-from pyrocount.numerics.special import is_positive
+from pyrocount.numerics.special import log_complement
 
 _NODES, _WEIGHTS = (x.tolist() for x in np.polynomial.legendre.leggauss(28))
 
 
-def count_tails(a: Real, mu: Real, r: Real | None = None) -> tuple[Real, Real]:
-    """P(Y < a) and P(Y ≥ a) for an NB2 count, or a Poisson one without ``r``, at any real a > 0.
+def both_tails(is_upper: Real, log_tail: Real) -> tuple[Real, Real]:
+    """The logarithms of the lower and the upper tail, from one of them."""
+    other = log_complement(log_tail)
+    return where(is_upper, (other, log_tail), (log_tail, other))
 
-    For the Poisson these are the regularised gamma functions Q(a, μ) and P(a, μ).
+
+def count_tails(a: Real, log_mass: Real, mean: Real, is_log: bool, r: Real = None) -> tuple:
+    """log P(Y < a) and log P(Y ≥ a) for an NB2 count, given its log mass at a real a > 0.
+
+    Without ``r`` the count is Poisson, and these are the gamma functions Q(a, μ) and P(a, μ).
     """
-    if r is None and isinstance(a, Tensor):
-        return torch.special.gammaincc(a, mu), torch.special.gammainc(a, mu)
-
-    def tails(a: Real, mu: Real, r: Real) -> tuple[Real, Real]:
-        if r is None:
-            log_mass, r = poisson_saturated(a) - poisson_half_deviance(a, mu, False), 0 * a + 1e300
-        else:
-            log_mass, r = nb2_saturated(a, r) - nb2_half_deviance(a, mu, False, r), finite(r)
-        # P(Y ≥ a) is I_x(a, r), and P(Y < a) is I_y(r, a). Take the smaller directly.
-        x, y = mu / (mu + r), r / (mu + r)
-        gap = (a - mu) * y
-        upper = gap + y - x > 0
-        sides = where(upper, (a, r, x, y, gap), (r, a, y, x, -gap))
-        tail = a * exp(log_mass) * cases(minimum(a, r) < 200, _by_fraction, _by_quadrature, *sides)
-        return where(upper, (1 - tail, tail), (tail, 1 - tail))
-
-    ends = where(mu == 0, 1.0, 0.0), where(mu == 0, 0.0, 1.0)
-    return cases(is_positive(mu), tails, ends, a, mu, r)
+    # A tail's ratio to the mass has reached its limit long before μ or r is this large.
+    far = log_range(a) / 3
+    mu = exp(minimum(mean, 2 * far)) if is_log else minimum(mean, math.exp(2 * far))
+    r = full(a, math.exp(far)) if r is None else minimum(r, math.exp(far))
+    # P(Y ≥ a) is I_x(a, r), and P(Y < a) is I_y(r, a). Take the smaller directly.
+    x, y = mu / (mu + r), r / (mu + r)
+    x, y = where(x < y, (x, 1 - x), (1 - y, y))  # the larger quotient's slopes cancel
+    gap = (a - mu) * y
+    upper = gap + y - x > 0
+    sides = where(upper, (a, r, x, y, gap), (r, a, y, x, -gap))
+    ratio = costly_cases(minimum(a, r) < 200, _by_fraction, _by_quadrature, *sides)
+    return both_tails(upper, log_mass + log(a * ratio))
 
 
 def _by_fraction(a: Real, b: Real, x: Real, y: Real, gap: Real) -> Real:
-    """I_x(a, b) B(a, b)/(xᵃyᵇ), by Lentz's method. ``gap`` is ay − bx, free of cancellation."""
+    """I_x(a, b) B(a, b)/(xᵃyᵇ), by Steed's method. ``gap`` is ay − bx, free of cancellation."""
 
     def step(k: Real, state: tuple, a: Real) -> tuple:
-        (value, c, d), m = state, k + 1
+        (value, change, d, bound), m = state, k + 1
         inverse = 1 / (a + (2 * m - 1))
-        part = m * ((b - m) * x * inverse)
-        numerator = part * ((a + k) * inverse) * ((a + b + k) * x)
-        denominator = m + part + (a + m) / (a + (2 * m + 1)) * (gap + 1 + m * (1 + y))
-        c, d = denominator + numerator / c, 1 / (denominator + numerator * d)
-        return (value * (c * d), c, d), abs(c * d - 1) > 4e-16
+        share = m * x * inverse
+        factor = share * ((a + k) * inverse) * ((a + b + k) * x)
+        numerator = (b - m) * factor
+        denominator = m + (b - m) * share + (a + m) / (a + (2 * m + 1)) * (gap + 1 + m * (1 + y))
+        following = 1 / (denominator + numerator * d)
+        carried = where(d == 0, 1.0, -d) * following
+        change = change * carried * numerator
+        # At a whole b the fraction ends, but its derivative in b does not.
+        bound = bound * abs(carried * factor) * maximum(abs(b - m), 1.0)
+        return (value + change, change, following, bound.detach()), bound > epsilon(a) * value
 
     first = a / (a + 1) * (gap + 1)
-    return 1 / iterate(step, 160, (first, first, 0.0), a)[0]
+    return 1 / iterate(step, 160, (first, 1.0, 0.0, 1.0), a)[0]
 
 
 def _by_quadrature(a: Real, b: Real, x: Real, y: Real, gap: Real) -> Real:
@@ -94,6 +97,7 @@ def tail_length(slope: Real, curvature: Real) -> Real:
 
 def tail_integral(density: Formula, length: Real) -> Real:
     """The integral from 0 to ``length`` of a density that falls about as a normal's tail does."""
+    length = length.detach()  # nothing lies there to move
 
     def step(k: Real, state: tuple, length: Real) -> tuple:
         value = density(length * (0.5 * look_up(_NODES, k) + 0.5))

@@ -26,7 +26,7 @@ from pyrocount.kernels.ops import (
     where,
 )
 from pyrocount.kernels.simd import hashing
-from pyrocount.numerics.counts import poisson_log_prob
+from pyrocount.numerics.counts import poisson_log_mass
 from pyrocount.numerics.normal import normal_quantile
 from pyrocount.numerics.special import divergence, is_positive
 
@@ -92,7 +92,7 @@ class Hashed:
 
             def margin(count: Real) -> Real:
                 hat = v * inverse_alpha / (a / (edge * edge) + b)
-                return poisson_log_prob(count, rate, False) - log(hat)
+                return where(count < 0, -1.0, poisson_log_mass(count, rate, False) - log(hat))
 
             return (count,), cases((edge >= 0.07) & (v <= sure), 0.0, margin, count) < 0
 

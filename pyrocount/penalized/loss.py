@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.core import types
 
+from pyrocount.families.formulas import deviance
 from pyrocount.kernels.ops import Real
 from pyrocount.kernels.simd.kernel import ROWS, SHARED, call_kernel, kernel
 from pyrocount.kernels.simd.memory import FLOAT64
-from pyrocount.numerics.losses import deviance
 from pyrocount.penalized.compiled import MATRIX, MAX_PARTS, VECTOR, jit
 
 _FAMILIES = ("poisson", "tweedie", "gamma", "nb2")

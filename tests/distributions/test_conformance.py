@@ -36,7 +36,7 @@ def test_log_prob_cdf_and_icdf(case, path):
     dist, y, q = case.make(*case.tensors()), case.y(), torch.tensor(Q, dtype=torch.float64)
     assert_close(dist.log_prob(y), case.log_prob(y), rtol=1e-13, atol=1e-13)
     points = torch.cat([y, y + 0.3, -1 - y])
-    tolerance = 1e-14 if path == "compiled" else 1e-9  # torch's own incomplete gamma
+    tolerance = 1e-14
     cdf = dist.cdf(points)
     assert cdf.device == y.device
     np.testing.assert_allclose(cdf.cpu(), case.oracle.cdf(points.cpu().numpy()), 0, tolerance)
@@ -167,13 +167,12 @@ def test_transforms_inside_a_compiled_function(case):
 
 
 @over(*[name for name in CASES if name != "normal"])
-@pytest.mark.parametrize("method", ["cdf", "icdf"])
-def test_a_missing_gradient_raises(case, method):
+def test_a_missing_gradient_raises(case):
     with pytest.raises(NotImplementedError, match="no gradient"):
-        getattr(case.make(*case.tensors(grad=True)), method)(0.5).backward()
+        case.make(*case.tensors(grad=True)).icdf(0.5).backward()
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no gradient"):
         duals = [forward_ad.make_dual(x, torch.ones_like(x)) for x in case.tensors()]
-        getattr(case.make(*duals), method)(0.5)
+        case.make(*duals).icdf(0.5)
 
 
 @every_case

@@ -11,8 +11,6 @@ from torch.distributions.transforms import Transform
 
 from pyrocount.kernels import torch_private
 from pyrocount.kernels.bridge import is_eager
-from pyrocount.numerics.counts import is_count
-from pyrocount.numerics.tweedie import lattice_index
 
 
 class Interval(constraints.Constraint):
@@ -33,19 +31,6 @@ class Interval(constraints.Constraint):
 
 class WithMassAtZero(Interval):
     """[0, ∞) for a distribution that has a mass at zero and a density above it."""
-
-
-class Multiples(constraints.Constraint):
-    """0, step, 2·step and so on."""
-
-    is_discrete = True
-    description = "a non-negative multiple of the dispersion"
-
-    def __init__(self, step: Tensor) -> None:
-        self.step = step
-
-    def check(self, value: Tensor) -> Tensor:
-        return is_count(lattice_index(value, self.step))
 
 
 REAL = Interval(-math.inf, math.inf, "()", "finite")

@@ -1,0 +1,21 @@
+"""The outcome families, one to a file, and the modifiers that make more of them."""
+
+from pyrocount.families.base import Family
+from pyrocount.families.counts import SMALL_COUNTS
+from pyrocount.families.formulas import row_log_likelihood
+from pyrocount.families.parameters import POWER_BOUNDS, Link, Parameter
+from pyrocount.families.registry import ALL_FAMILIES, BASES, FAMILIES, get_family, named
+
+__all__ = [
+    "ALL_FAMILIES",
+    "BASES",
+    "FAMILIES",
+    "POWER_BOUNDS",
+    "SMALL_COUNTS",
+    "Family",
+    "Link",
+    "Parameter",
+    "get_family",
+    "named",
+    "row_log_likelihood",
+]
