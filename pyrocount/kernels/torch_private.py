@@ -57,7 +57,7 @@ def is_mutating(operation: Any) -> bool:
 
 @functools.cache
 def factors_transpose(operation: str) -> bool:
-    """Whether ``"solve"`` or ``"slogdet"`` keeps the LU factors of a contiguous matrix's transpose."""
+    """Whether ``"solve"`` or ``"slogdet"`` keeps the LU factors of a C-ordered transpose."""
     a = torch.tensor([[4.0, 1.0], [0.0, 2.0]], device="cpu")
     factors = (
         torch._linalg_solve_ex(a, a)[1] if operation == "solve" else torch._linalg_slogdet(a)[2]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from collections.abc import Callable, Sequence
 
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from pyrocount.kernels.addresses import numpy_view
 from pyrocount.kernels.tape.graph import Graph
-from pyrocount.kernels.tape.values import Value, require
+from pyrocount.kernels.tape.values import Value
 
 OUTSIDE_DOMAIN = ValueError, torch.linalg.LinAlgError
 """What torch raises for a parameter out of range, and for a matrix that has no factor."""
@@ -30,23 +31,21 @@ def call_back(
     count = len(inputs)
 
     def callback(x: int, out: int) -> int:
-        if errors:
-            return 1
+        results = numpy_view(out, size)
+        results[:] = np.nan
         try:
             torch.get_num_threads()  # only this gives a new thread the number that the user set
-            numpy_view(out, size)[:] = flatten(function(numpy_view(x, count).copy()))
-        except OUTSIDE_DOMAIN:
-            return 1
+            if not errors:
+                with contextlib.suppress(*OUTSIDE_DOMAIN):
+                    results[:] = flatten(function(numpy_view(x, count).copy()))
         except BaseException as error:  # it cannot cross C frames; Ctrl-C is one too
             errors.append(error)
-            return 1
         return 0
 
     pointer, out = _SIGNATURE(callback), graph.buffer(size)
     graph.owns.append(pointer)
     address = ctypes.cast(pointer, ctypes.c_void_p).value or 0
-    status = graph.call(address, [(graph.dense(inputs) if count else 0, 0), (out, 0)], [out])
-    require(Value(graph, status) == 0)
+    graph.call(address, [(graph.dense(inputs) if count else 0, 0), (out, 0)], [out])
     return Value(graph, out + np.arange(size))
 
 

@@ -6,7 +6,7 @@ import functools
 import math
 from typing import Any
 
-from pyrocount.kernels.tape.machine import Code
+from pyrocount.kernels.tape.loops import Code
 from pyrocount.kernels.tape.rules import RULES, rule
 from pyrocount.kernels.tape.values import Value, apply, require, where
 
@@ -215,4 +215,4 @@ def validate(flags: Value) -> Value:
 def _times_log(x: Any, y: Any, logarithm: Any) -> Value:
     y = x.lift(y) if isinstance(x, Value) else y
     x = y.lift(x)
-    return x * where(x == 0, where(y == y, 0, y), logarithm(y))
+    return where(x == 0, where(y == y, 0, y), x * logarithm(y))

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from pyrocount.kernels.tape.machine import Code
+from pyrocount.kernels.tape.loops import Code
+from pyrocount.kernels.tape.repeats import repeats
 
 MAX_INSTRUCTIONS = 10**6
 MAX_NUMBERS = 2**29
@@ -54,14 +55,6 @@ def is_known(x: np.ndarray) -> bool:
     return x.dtype.kind == "f"
 
 
-def repeats(x: np.ndarray, axis: int) -> bool:
-    """Whether all slices along an axis are the same."""
-    if x.shape[axis] == 1 or not x.strides[axis]:
-        return True
-    bits = x.swapaxes(0, axis).view(np.int64)
-    return bits.item(0) == bits.item(-(bits.size // len(bits))) and bool((bits == bits[:1]).all())
-
-
 class Graph:
     """Buffers and the instructions that fill them. The input is buffer 1."""
 
@@ -70,6 +63,7 @@ class Graph:
         self.sizes = [1]
         self.constants: dict[bytes, int] = {}
         self.owns: list[Any] = []
+        self.exponents: dict[int, np.ndarray] = {}  # of the buffers that hold exponentials
         self._done: dict[Any, int] = {}
         self._held = 0
         self.input = self.buffer(inputs) + np.arange(inputs)

@@ -16,7 +16,7 @@ from numba.extending import get_cython_function_address
 from pyrocount.kernels import torch_private
 from pyrocount.kernels.tape.elementwise import log, sign
 from pyrocount.kernels.tape.graph import Graph
-from pyrocount.kernels.tape.machine import Code
+from pyrocount.kernels.tape.loops import Code
 from pyrocount.kernels.tape.reductions import total, weighted_rows
 from pyrocount.kernels.tape.rules import RULES, rule
 from pyrocount.kernels.tape.values import Value, require

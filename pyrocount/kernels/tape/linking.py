@@ -7,34 +7,32 @@ from collections import defaultdict
 import numpy as np
 
 from pyrocount.kernels.addresses import Packed
+from pyrocount.kernels.tape.blocking import in_blocks
 from pyrocount.kernels.tape.graph import MAX_NUMBERS, SHIFT, Graph, Instruction, TooLarge
-from pyrocount.kernels.tape.machine import CALL_WORDS, FIELDS, PROGRAM, Code
+from pyrocount.kernels.tape.loops import Code
+from pyrocount.kernels.tape.machine import CALL_WORDS, FIELDS, PROGRAM
 
 _LINE = 8  # doubles in a cache line
 _POSITIONS = [3, 4, 7, 10]  # the fields of an instruction that are positions
 
 
-def needed(graph: Graph, outputs: np.ndarray) -> tuple[list[Instruction], list[list[int]]]:
-    """The instructions that the outputs need, and for each the buffers that it is last to use."""
-    wanted = {0, *np.flatnonzero(np.bincount(outputs.clip(0) >> SHIFT)).tolist()}
-    kept, last_uses = [], []
-    for instruction in reversed(graph.instructions):
+def needed(instructions: list[Instruction], kept: set[int]) -> list[Instruction]:
+    """Those of the instructions that the ``kept`` buffers need, and the requirements."""
+    wanted, found = set(kept), []
+    for instruction in reversed(instructions):
         if instruction.code == Code.REQUIRE or not wanted.isdisjoint(instruction.writes):
-            last = {*instruction.reads, *instruction.writes} - wanted
-            wanted |= last
-            kept.append(instruction)
-            last_uses.append([buffer for buffer in last if buffer > 0])
-    return kept[::-1], last_uses[::-1]
+            wanted.update(instruction.reads)
+            found.append(instruction)
+    return found[::-1]
 
 
-def link(
-    graph: Graph, instructions: list[Instruction], last_uses: list[list[int]], outputs: np.ndarray
-) -> Packed:
-    """The program for :func:`~.machine.replay`."""
-    starts, size = _place_scratch(graph, instructions, last_uses)
-    used = {buffer for instruction in instructions for buffer in instruction.reads if buffer < 0}
-    used.update((outputs[outputs < 0] >> SHIFT).tolist())
-    constants = _place_constants(graph, used, starts)
+def link(graph: Graph, outputs: np.ndarray) -> tuple[Packed, list[Instruction], int]:
+    """The program for :func:`~.machine.replay`, its instructions, and its scratch's size."""
+    kept = set(np.unique(outputs >> SHIFT).tolist())
+    instructions = in_blocks(graph, needed(graph.instructions, kept), kept)
+    starts, size = _place_scratch(graph, instructions, kept)
+    used = kept.union(*[instruction.reads for instruction in instructions])
+    constants = _place_constants(graph, {buffer for buffer in used if buffer < 0}, starts)
 
     def place(positions: np.ndarray) -> np.ndarray:
         return starts[positions >> SHIFT] + (positions & (1 << SHIFT) - 1)
@@ -54,16 +52,17 @@ def link(
     fields[:, _POSITIONS] = place(fields[:, _POSITIONS])
     end = constants.ctypes.data + constants.nbytes
     state = fields, np.concatenate(tables), place(outputs), end, graph.sizes[1], size, words
-    return Packed(state, PROGRAM, (constants, graph.owns))
+    return Packed(state, PROGRAM, (constants, graph.owns)), instructions, size
 
 
 def _place_scratch(
-    graph: Graph, instructions: list[Instruction], last_uses: list[list[int]]
+    graph: Graph, instructions: list[Instruction], kept: set[int]
 ) -> tuple[np.ndarray, int]:
     """A buffer takes over the latest free one of its size, which is likeliest to be in cache."""
     starts, end = {1: 0}, graph.sizes[1]
     free: dict[int, list[int]] = defaultdict(list)
-    for instruction, finished in zip(instructions, last_uses, strict=True):
+    last = {buffer: i for i, x in enumerate(instructions) for buffer in (*x.reads, *x.writes)}
+    for i, instruction in enumerate(instructions):
         for buffer in instruction.writes:
             size = graph.sizes[buffer]
             if buffer not in starts and free[size]:
@@ -71,8 +70,9 @@ def _place_scratch(
             elif buffer not in starts:
                 starts[buffer] = end + (-end % _LINE if size >= _LINE else 0)
                 end = starts[buffer] + size
-        for buffer in finished:
-            free[graph.sizes[buffer]].append(starts[buffer])
+        for buffer in {*instruction.reads, *instruction.writes} - kept:
+            if buffer > 0 and last[buffer] == i:
+                free[graph.sizes[buffer]].append(starts[buffer])
     if end > MAX_NUMBERS:
         raise TooLarge(f"{end:,} numbers at once")
     table = np.zeros(len(graph.sizes) + len(graph.constants), np.int64)

@@ -9,8 +9,6 @@ the end of the constants, which all calls share.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -19,13 +17,8 @@ from numba import types
 
 from pyrocount.kernels.addresses import NOT_FINITE, unpack
 from pyrocount.kernels.compiling import helper, intrinsic, jit
-
-Code = IntEnum(
-    "Code",
-    "ADD SUBTRACT MULTIPLY DIVIDE LESS LESS_EQUAL EQUAL MAXIMUM MINIMUM WHERE SQRT "
-    "DOT COMBINE CUMSUM COPY_ROWS GATHER SCATTER REQUIRE CALL KERNEL FROM_INT32 TO_INT32 "
-    "EXP LOG LOG1P EXPM1 POWER FLOOR TANH SIN COS ATAN2 ERF ERFC LGAMMA DIGAMMA",
-)
+from pyrocount.kernels.tape import loops
+from pyrocount.kernels.tape.loops import Code, doubles_at, halves_at, words_at
 
 FIELDS = 13
 CALL_WORDS = 13
@@ -36,19 +29,6 @@ PROGRAM = types.Tuple([types.int64[:, ::1], *[types.int64[::1]] * 2, *[types.int
 input, of the scratch memory that starts with it, and of a call's arguments, which follow."""
 
 _WORD = ir.IntType(64)
-
-
-def _pointer_to(kind: Any) -> Any:
-    def pointer(_: Any, address: Any) -> Any:
-        def codegen(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
-            return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
-
-        return types.CPointer(kind)(types.int64), codegen
-
-    return intrinsic(pointer)
-
-
-_doubles, _words, _halves = map(_pointer_to, [types.float64, types.int64, types.int32])
 
 
 @intrinsic
@@ -70,116 +50,6 @@ def _call_five(_: Any, function: Any, a: Any, b: Any, c: Any, d: Any, e: Any) ->
     return types.int32(*[types.int64] * 6), codegen
 
 
-def _vectorised(function: Callable[[float, float], float]) -> Any:
-    """A loop for each way that two operands can step, so that all become vector instructions."""
-    scalar = helper(function)
-
-    @helper
-    def loop(n: int, out: Any, a: Any, a_step: int, b: Any, b_step: int) -> None:
-        x, y = a[0], b[0]
-        if not a_step and not b_step:
-            out[0] = scalar(x, y)
-        elif not b_step:
-            for i in range(n):
-                out[i] = scalar(a[i], y)
-        elif not a_step:
-            for i in range(n):
-                out[i] = scalar(x, b[i])
-        else:
-            for i in range(n):
-                out[i] = scalar(a[i], b[i])
-
-    return loop
-
-
-_add = _vectorised(lambda x, y: x + y)
-_subtract = _vectorised(lambda x, y: x - y)
-_multiply = _vectorised(lambda x, y: x * y)
-_divide = _vectorised(lambda x, y: x / y)
-_less = _vectorised(lambda x, y: 1.0 if x < y else 0.0)
-_less_equal = _vectorised(lambda x, y: 1.0 if x <= y else 0.0)
-_equal = _vectorised(lambda x, y: 1.0 if x == y else 0.0)
-_maximum = _vectorised(lambda x, y: x if (x > y) | (x != x) else y)
-_minimum = _vectorised(lambda x, y: x if (x < y) | (x != x) else y)
-
-
-@helper
-def _digamma(x: float) -> float:
-    """By reflection, recurrence and the asymptotic series: Abramowitz and Stegun, 6.3."""
-    total = 0.0
-    if x < 0:
-        part = x - np.rint(x)
-        total = -math.pi / math.tan(math.pi * part) if part else math.nan
-        x = 1 - x
-    while x < 10:
-        total -= 1 / x
-        x += 1
-    z = 1 / (x * x)
-    tail = 1 / 240 - z * (1 / 132 - z * (691 / 32760 - z / 12))
-    return total + math.log(x) - 0.5 / x - z * (1 / 12 - z * (1 / 120 - z * (1 / 252 - z * tail)))
-
-
-@helper
-def _scalar(code: int, x: float, y: float) -> float:
-    if code == Code.EXP:
-        return math.exp(x)
-    if code == Code.LOG:
-        return math.log(x)
-    if code == Code.LOG1P:
-        return math.log1p(x)
-    if code == Code.EXPM1:
-        return math.expm1(x)
-    if code == Code.POWER:
-        return x**y
-    if code == Code.FLOOR:
-        return np.floor(x)
-    if code == Code.TANH:
-        return math.tanh(x)
-    if code == Code.SIN:
-        return math.sin(x)
-    if code == Code.COS:
-        return math.cos(x)
-    if code == Code.ATAN2:
-        return math.atan2(x, y)
-    if code == Code.ERF:
-        return math.erf(x)
-    if code == Code.ERFC:
-        return math.erfc(x)
-    if code == Code.LGAMMA:
-        return math.lgamma(x)
-    return _digamma(x)
-
-
-@helper
-def _dot(n: int, a: Any, b: Any, b_step: int) -> float:
-    """Σ a[i] b[i], or for a ``b`` that does not step, Σ a[i]."""
-    total = 0.0
-    if b_step:
-        for i in range(n):
-            total += a[i] * b[i]
-    else:
-        for i in range(n):
-            total += a[i]
-    return total
-
-
-@helper
-def _combine(rows: int, n: int, out: Any, a: int, a_row: int, b: Any, b_row: int) -> None:
-    """Σ a[row] b[row], four rows to a pass over the output."""
-    for i in range(n):
-        out[i] = 0.0
-    for row in range(0, rows - 3, 4):
-        x = _doubles(a + 8 * row * a_row)
-        p, q = b[row * b_row], b[(row + 1) * b_row]
-        r, s = b[(row + 2) * b_row], b[(row + 3) * b_row]
-        for i in range(n):
-            out[i] += p * x[i] + q * x[i + a_row] + r * x[i + 2 * a_row] + s * x[i + 3 * a_row]
-    for row in range(rows - rows % 4, rows):
-        x, p = _doubles(a + 8 * row * a_row), b[row * b_row]
-        for i in range(n):
-            out[i] += p * x[i]
-
-
 @helper
 def _address(place: int, scratch: int, constants: int) -> int:
     return (constants if place < 0 else scratch) + 8 * place
@@ -188,7 +58,7 @@ def _address(place: int, scratch: int, constants: int) -> int:
 @helper
 def _gather(n: int, out: Any, places: Any, scratch: int, constants: int) -> None:
     for i in range(n):
-        out[i] = _doubles(_address(places[i], scratch, constants))[0]
+        out[i] = doubles_at(_address(places[i], scratch, constants))[0]
 
 
 @helper
@@ -197,53 +67,55 @@ def _execute(program: Any, scratch: int) -> bool:
     instructions, tables, _, constants, _, size, _ = program
     arguments = scratch + 8 * size
     for k in range(len(instructions)):
-        f = _words(instructions.ctypes.data + 8 * FIELDS * k)
+        f = words_at(instructions.ctypes.data + 8 * FIELDS * k)
         code, rows, n, target = f[0], f[1], f[2], scratch + 8 * f[3]
         first, second = _address(f[4], scratch, constants), _address(f[7], scratch, constants)
         a_step, b_step = f[6], f[9]
+        if code <= Code.MULTIPLY and rows * n == 1:  # most of what priors and Python loops need
+            x, y = doubles_at(first)[0], doubles_at(second)[0]
+            result = x + y if code == Code.ADD else x - y if code == Code.SUBTRACT else x * y
+            doubles_at(target)[0] = result
+            continue
         if code == Code.COMBINE:
-            _combine(rows, n, _doubles(target), first, f[5], _doubles(second), f[8])
+            loops.combine(rows, n, doubles_at(target), first, f[5], doubles_at(second), f[8])
             continue
         for row in range(rows):
-            out = _doubles(target + 8 * row * n)
-            a, b = _doubles(first + 8 * row * f[5]), _doubles(second + 8 * row * f[8])
-            table = _words(tables.ctypes.data + 8 * f[11])
+            out = doubles_at(target + 8 * row * n)
+            a, b = doubles_at(first + 8 * row * f[5]), doubles_at(second + 8 * row * f[8])
+            table = words_at(tables.ctypes.data + 8 * f[11])
             if code == Code.ADD:
-                _add(n, out, a, a_step, b, b_step)
+                loops.add(n, out, a, a_step, b, b_step)
             elif code == Code.SUBTRACT:
-                _subtract(n, out, a, a_step, b, b_step)
+                loops.subtract(n, out, a, a_step, b, b_step)
             elif code == Code.MULTIPLY:
-                _multiply(n, out, a, a_step, b, b_step)
+                loops.multiply(n, out, a, a_step, b, b_step)
             elif code == Code.DIVIDE:
-                _divide(n, out, a, a_step, b, b_step)
+                loops.divide(n, out, a, a_step, b, b_step)
             elif code == Code.LESS:
-                _less(n, out, a, a_step, b, b_step)
+                loops.less(n, out, a, a_step, b, b_step)
             elif code == Code.LESS_EQUAL:
-                _less_equal(n, out, a, a_step, b, b_step)
+                loops.less_equal(n, out, a, a_step, b, b_step)
             elif code == Code.EQUAL:
-                _equal(n, out, a, a_step, b, b_step)
+                loops.equal(n, out, a, a_step, b, b_step)
             elif code == Code.MAXIMUM:
-                _maximum(n, out, a, a_step, b, b_step)
+                loops.maximum(n, out, a, a_step, b, b_step)
             elif code == Code.MINIMUM:
-                _minimum(n, out, a, a_step, b, b_step)
+                loops.minimum(n, out, a, a_step, b, b_step)
             elif code == Code.WHERE:
-                flags = _doubles(_address(f[10], scratch, constants) + 8 * row * f[11])
-                x, y = a[0], b[0]
-                for i in range(n):
-                    then, otherwise = a[i] if a_step else x, b[i] if b_step else y
-                    out[i] = then if flags[i] else otherwise
+                flags = doubles_at(_address(f[10], scratch, constants) + 8 * row * f[11])
+                loops.choose(n, out, flags, a, a_step, b, b_step)
             elif code == Code.SQRT:
                 for i in range(n):
                     out[i] = math.sqrt(a[i])
             elif code == Code.DOT:
-                _doubles(target)[row] = _dot(n, a, b, b_step)
+                doubles_at(target)[row] = loops.dot(n, a, b, b_step)
             elif code == Code.CUMSUM:
                 total = 0.0
                 for i in range(n):
                     total += a[i]
                     out[i] = total
             elif code == Code.COPY_ROWS:
-                a = _doubles(_address(table[row], scratch, constants))
+                a = doubles_at(_address(table[row], scratch, constants))
                 for i in range(n):
                     out[i] = a[i * a_step]
             elif code == Code.GATHER:
@@ -255,16 +127,16 @@ def _execute(program: Any, scratch: int) -> bool:
                     out[table[i]] += a[i]
             elif code == Code.FROM_INT32:
                 for i in range(n):
-                    out[i] = _halves(first + 8 * row * f[5])[i]
+                    out[i] = halves_at(first + 8 * row * f[5])[i]
             elif code == Code.TO_INT32:
                 for i in range(n):
-                    _halves(target + 8 * row * n)[i] = a[i]
+                    halves_at(target + 8 * row * n)[i] = a[i]
             elif code == Code.REQUIRE:
-                if _dot(n, a, a, 0) != n:
+                if loops.dot(n, a, a, 0) != n:
                     return False
             elif code == Code.CALL or code == Code.KERNEL:
                 # The table: the function, then each word's value, step and whether it is a place.
-                words = _words(arguments)
+                words = words_at(arguments)
                 for i in range(f[12]):
                     word = table[3 * i + 1] + row * table[3 * i + 2]
                     words[i] = _address(word, scratch, constants) if table[3 * i + 3] else word
@@ -274,7 +146,7 @@ def _execute(program: Any, scratch: int) -> bool:
                     _call_five(table[0], n, arguments, 0, 0, 0)
             else:
                 for i in range(n):
-                    out[i] = _scalar(code, a[i * a_step], b[i * b_step])
+                    out[i] = loops.scalar(code, a[i * a_step], b[i * b_step])
     return True
 
 
@@ -283,23 +155,23 @@ def _replay(program: Any, memory: np.ndarray, x: Any, first: Any, rest: Any) -> 
     _, _, outputs, constants, inputs, _, _ = program
     scratch = (np.int64(memory.ctypes.data) + 63) // 64 * 64
     for i in range(inputs):
-        _doubles(scratch)[i] = x[i]
+        doubles_at(scratch)[i] = x[i]
     count = len(outputs) - 1
     if _execute(program, scratch):
-        first[0] = _doubles(_address(outputs[0], scratch, constants))[0]
-        _gather(count, rest, _words(outputs.ctypes.data + 8), scratch, constants)
+        first[0] = doubles_at(_address(outputs[0], scratch, constants))[0]
+        _gather(count, rest, words_at(outputs.ctypes.data + 8), scratch, constants)
     else:
         first[0] = math.nan
         for i in range(count):
             rest[i] = math.nan
-    return 0 if abs(first[0] + _dot(count, rest, rest, 0)) < math.inf else NOT_FINITE
+    return 0 if abs(first[0] + loops.dot(count, rest, rest, 0)) < math.inf else NOT_FINITE
 
 
 def replay(size: int, x: int, rest: int, first: int, data: int) -> int:
     """A density's C signature: the first output goes where its value would, the rest after."""
     program = unpack(data, PROGRAM)
     memory = np.empty(program[5] + program[6] + 8)  # the call's own, so threads share nothing
-    return _replay(program, memory, _doubles(x), _doubles(first), _doubles(rest))
+    return _replay(program, memory, doubles_at(x), doubles_at(first), doubles_at(rest))
 
 
 @helper

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from pyrocount.kernels.tape.reductions import total
+from pyrocount.kernels.tape.repeats import distinct
 from pyrocount.kernels.tape.rules import RULES, rule
 from pyrocount.kernels.tape.values import Value, where
 
@@ -98,6 +99,8 @@ def _accumulate(x: Value, targets: Tensor, source: Value) -> Value:
     flat, data = targets.numpy().ravel(), np.broadcast_to(source.data, targets.shape).ravel()
     if source.known:
         return x + np.bincount(flat, data, x.data.size).reshape(x.shape)
+    if found := distinct([flat[None], data[None]]):
+        flat, data = flat[found[0]], (source.like(data[found[0]]) * np.bincount(found[1])).data
     counts = np.bincount(flat, minlength=x.data.size)
     sums = np.zeros(x.data.size, np.int64)
     if counts.max() <= 1:

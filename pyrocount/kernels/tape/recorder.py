@@ -187,6 +187,8 @@ class Recorder(torch_private.DispatchMode):
         if _is_dynamic(operation) and (name != "index" or torch.bool in [x.dtype for x in varying]):
             self.obstacle = f"the shape of a result of `{name}` depends on the values"
             return []
+        if not any(x.numel() for x in outputs):
+            return []
         fixed = [None if self.varies(x) else x.detach().clone() for x in tensors]
         shapes, dtypes = [x.shape for x in varying], [x.dtype for x in varying]
         args = _map(lambda _: torch.empty(0), args)
@@ -199,13 +201,13 @@ class Recorder(torch_private.DispatchMode):
             given = iter([next(live) if x is None else x.clone() if mutates else x for x in fixed])
             positional = _map(lambda _: next(given), args)
             keywords = {key: _map(lambda _: next(given), x) for key, x in kwargs.items()}
-            return [*_tensors(operation(*positional, **keywords)), torch.zeros(1)]
+            return _tensors(operation(*positional, **keywords))
 
         inputs = [np.zeros(0, np.int64), *[self.read(x).data.ravel() for x in varying]]
-        size = sum(x.numel() for x in outputs) + 1
+        size = sum(x.numel() for x in outputs)
         flat = call_back(self.graph, run, np.concatenate(inputs), size, self._errors)
         self.callbacks[flat.data.item(0) >> SHIFT] = name
-        return [flat.like(part) for part in split(flat.data[:-1], [x.shape for x in outputs])]
+        return [flat.like(part) for part in split(flat.data, [x.shape for x in outputs])]
 
     def launch(
         self, formula: Any, args: Sequence[Any], keys: tuple, summed: tuple, dtype: torch.dtype

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from pyrocount.kernels.tape.elementwise import exp, log, log_add_exp, maximum, minimum, sqrt
-from pyrocount.kernels.tape.graph import repeats
-from pyrocount.kernels.tape.machine import Code
+from pyrocount.kernels.tape.loops import Code
+from pyrocount.kernels.tape.repeats import distinct, repeats
 from pyrocount.kernels.tape.rules import RULES, rule
 from pyrocount.kernels.tape.values import Value, where
 
@@ -42,6 +42,16 @@ def weighted_rows(matrix: Value, weights: Value | None = None) -> Value:
         return matrix.like(matrix.data.sum(0))
     if weights is None and repeats(matrix.data, 0):
         return matrix[0] * rows
+    if weights is None and rows == 2:
+        return matrix[0] + matrix[1]
+    if found := distinct([matrix.data]):
+        return weighted_rows(matrix[:, found[0]], weights)[found[1]]
+    if (weights is None or weights.known) and (found := distinct([matrix.data.T])):
+        merged = np.bincount(found[1], None if weights is None else weights.data)
+        return weighted_rows(matrix[found[0]], matrix.lift(merged))
+    if weights is not None and matrix.known and (found := distinct([weights.data[None]])):
+        merged = np.stack([np.bincount(found[1], column) for column in matrix.data.T], 1)
+        return weighted_rows(matrix.like(merged), weights[found[0]])
     if rows >= columns:
         a = graph.operand(matrix.data.T, steps=True)
         b = (0, 0, 0) if weights is None else (graph.dense(weights.data), 0, 1)

@@ -13,7 +13,7 @@ from torch import Tensor
 from pyrocount.kernels.addresses import c_function
 from pyrocount.kernels.tape.callbacks import OUTSIDE_DOMAIN, call_back, flatten, split
 from pyrocount.kernels.tape.graph import Graph
-from pyrocount.kernels.tape.linking import link, needed
+from pyrocount.kernels.tape.linking import link
 from pyrocount.kernels.tape.machine import replay, run_many
 from pyrocount.kernels.tape.recorder import Recorder
 from pyrocount.kernels.tape.values import Value
@@ -38,6 +38,7 @@ class Tape:
             ``output_size``: the tensors in C order, one after another.
         slow: What needs Python and the GIL, in plain words. Usually empty.
         thread_safe: Whether threads gain by sharing it, and all that it calls allows them to.
+        scratch_size: The doubles that each call under way needs.
         calls: The densities that it calls by address.
 
     Example:
@@ -84,10 +85,8 @@ class Tape:
     def _link(self, graph: Graph, outputs: np.ndarray) -> set[int]:
         """Make this graph the tape's, and return the buffers that it writes."""
         outputs = outputs if len(outputs) else np.zeros(1, np.int64)
-        instructions, last_uses = needed(graph, outputs)
-        self._program = link(graph, instructions, last_uses, outputs)
+        self._program, instructions, self.scratch_size = link(graph, outputs)
         self.handle: tuple[int, int] = c_function(replay).address, self._program.address
-        self.instructions = len(instructions)
         return {buffer for instruction in instructions for buffer in instruction.writes}
 
     def _agrees(

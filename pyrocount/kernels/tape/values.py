@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,8 +12,9 @@ from pyrocount.kernels import ops
 from pyrocount.kernels.simd.jets import Key
 from pyrocount.kernels.simd.kernel import ROWS, SHARED, kernel
 from pyrocount.kernels.simd.memory import FLOAT64
-from pyrocount.kernels.tape.graph import Graph, Operand, is_known, repeats
-from pyrocount.kernels.tape.machine import Code
+from pyrocount.kernels.tape.graph import SHIFT, Graph, Operand, is_known
+from pyrocount.kernels.tape.loops import Code
+from pyrocount.kernels.tape.repeats import FEWEST, distinct, repeats
 
 _FOLDS: dict[Code, Callable[..., torch.Tensor]] = {
     code: getattr(torch, name)
@@ -22,7 +22,6 @@ _FOLDS: dict[Code, Callable[..., torch.Tensor]] = {
     + [(Code.EQUAL, "eq"), (Code.POWER, "pow")]
     if hasattr(torch, name)
 }
-_VECTOR_FORMS = {Code.EXP: ops.exp, Code.LOG: ops.log, Code.LOG1P: ops.log1p, Code.EXPM1: ops.expm1}
 _SHORTEST_VECTOR = 16  # below this the C library is as quick
 _NEUTRAL = {Code.ADD: 0.0, Code.SUBTRACT: 0.0, Code.MULTIPLY: 1.0, Code.DIVIDE: 1.0}
 
@@ -94,19 +93,22 @@ class Value:
 class Layout:
     """Broadcast arrays as matrices, with their longest axis along the rows and no repeated work."""
 
-    def __init__(self, graph: Graph, arrays: Sequence[np.ndarray], distinct: bool = True) -> None:
+    def __init__(self, graph: Graph, arrays: Sequence[np.ndarray], merge: bool = True) -> None:
         self.graph, self.shape = graph, np.broadcast(*arrays).shape
         shape = self.shape or (1,)
         arrays = [x if x.shape == shape else np.broadcast_to(x, shape) for x in arrays]
         for axis, length in enumerate(shape):
-            if distinct and length > 1 and all(repeats(x, axis) for x in arrays):
+            if merge and length > 1 and all(repeats(x, axis) for x in arrays):
                 arrays = [x[(slice(None),) * axis + (slice(1),)] for x in arrays]
         shape = arrays[0].shape
         self._axis = max(range(len(shape)), key=lambda axis: (shape[axis], axis))
         self._turned = arrays[0].swapaxes(self._axis, -1).shape
-        self.size, self.columns = math.prod(shape), shape[self._axis]
-        self.rows = self.size // self.columns
-        self.matrices = [x.swapaxes(self._axis, -1).reshape(-1, self.columns) for x in arrays]
+        self.matrices = [x.swapaxes(self._axis, -1).reshape(-1, shape[self._axis]) for x in arrays]
+        self._order = np.arange(arrays[0].size)
+        if merge and (found := distinct([x.reshape(1, -1) for x in self.matrices])):
+            self.matrices = [x.reshape(1, -1)[:, found[0]] for x in self.matrices]
+            self._order = found[1]
+        (self.rows, self.columns), self.size = self.matrices[0].shape, self.matrices[0].size
 
     def operands(self, last_steps: bool = False) -> list[Operand]:
         """Rows that follow each other in every operand are then taken as one."""
@@ -117,7 +119,7 @@ class Layout:
         return operands
 
     def result(self, first: int) -> Value:
-        x = np.arange(first, first + self.size).reshape(self._turned).swapaxes(self._axis, -1)
+        x = (first + self._order).reshape(self._turned).swapaxes(self._axis, -1)
         x = x if self.shape else x[0]
         return Value(self.graph, x if x.shape == self.shape else np.broadcast_to(x, self.shape))
 
@@ -153,8 +155,42 @@ def apply(code: Code, *args: Any) -> Value:
                 merged[both] = (a[both] + b[both]).data
             return a.like(merged)
     if code in _VECTOR_FORMS and a.data.size >= _SHORTEST_VECTOR:
-        return launch(_VECTOR_FORMS[code], values)[0]
+        return _by_vector_loop(code, a)
     return _emit(code, values)
+
+
+def _tanh(x: ops.Real) -> ops.Real:
+    excess = ops.expm1(-2 * abs(x))
+    return ops.where(x < 0, excess, -excess) / (2 + excess)
+
+
+def _log_of_exp(y: ops.Real, x: ops.Real) -> ops.Real:
+    """log y, for y = exp x."""
+    return ops.cases(abs(x) < ops.log_range(x), x, ops.log, y)
+
+
+_VECTOR_FORMS = {
+    Code.EXP: ops.exp,
+    Code.EXPM1: ops.expm1,
+    Code.LOG: ops.log,
+    Code.LOG1P: ops.log1p,
+    Code.TANH: _tanh,
+}
+
+
+def _by_vector_loop(code: Code, x: Value) -> Value:
+    graph, buffer = x.graph, x.data.item(0) >> SHIFT
+    if code == Code.LOG and buffer in graph.exponents and (x.data >> SHIFT == buffer).all():
+        # A Poisson takes the logarithm of a rate that the model has just exponentiated.
+        return launch(
+            _log_of_exp, [x, x.like(graph.exponents[buffer][x.data - (buffer << SHIFT)])]
+        )[0]
+    result = launch(_VECTOR_FORMS[code], [x])[0]
+    if code == Code.EXP:
+        buffer = result.data.item(0) >> SHIFT
+        graph.exponents[buffer] = np.empty(graph.sizes[buffer], np.int64)
+        graph.exponents[buffer][result.data - (buffer << SHIFT)] = x.data
+    return result
 
 
 def _emit(code: Code, values: Sequence[Value]) -> Value:
@@ -178,6 +214,8 @@ def where(condition: Any, then: Any, otherwise: Any) -> Value:
         return _broadcast(then if condition.is_all(1) else otherwise, values)
     if then.known and otherwise.known:
         return then.like(np.where(condition.data, then.data, otherwise.data))
+    if condition.data.size >= FEWEST:  # quicker than to gather
+        return _emit(Code.WHERE, values)
     return then.like(np.where(condition.data, then.positions, otherwise.positions))
 
 
@@ -187,7 +225,7 @@ def launch(
     """A formula's SIMD kernel, on values and options. Those in ``summed`` give each row's total."""
     values = [x for x in args if isinstance(x, Value)]
     graph = values[0].graph
-    layout = Layout(graph, [x.data for x in values], distinct=not summed)
+    layout = Layout(graph, [x.data for x in values], merge=not summed)
     operands = layout.operands()
     kinds = iter([ROWS if step else SHARED for _, _, step in operands])
     signature = tuple(next(kinds) if isinstance(x, Value) else x for x in args)
@@ -195,7 +233,9 @@ def launch(
     graph.owns.append(loop)
     widths = [1 if key in summed else layout.columns for key in keys]
     outs = [graph.buffer(layout.rows * width) for width in widths]
-    pointers = [operand[:2] for operand in operands] + list(zip(outs, widths, strict=True))
+    # A single row has no use for the step between rows, so there it says if the pointer moves.
+    pointers = [(at, row_step if layout.rows > 1 else step) for at, row_step, step in operands]
+    pointers += zip(outs, widths, strict=True)
     table = [word for pointer in pointers for word in (pointer, FLOAT64)]
     graph.call(loop.address, table, outs, layout.rows, layout.columns)
     return [
