@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pyrocount import distributions, losses
 from pyrocount.distributions import *  # noqa: F403
-from pyrocount.exceptions import ConvergenceWarning, MisfitWarning
+from pyrocount.exceptions import ConvergenceWarning, MisfitWarning, SlowModelWarning
 from pyrocount.losses import *  # noqa: F403
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ __all__ = [
     "ElasticNetPrior",
     "HorseshoePrior",
     "MisfitWarning",
+    "SlowModelWarning",
     "compare",
     "elastic_net",
     "elastic_net_cv",

@@ -7,3 +7,7 @@ class ConvergenceWarning(UserWarning):
 
 class MisfitWarning(UserWarning):
     """The model does not suit the data, so its intervals or predictions mislead."""
+
+
+class SlowModelWarning(UserWarning):
+    """Part of a Pyro model, or all of it, has to run in Python while it is sampled."""

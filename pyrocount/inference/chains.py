@@ -53,6 +53,7 @@ def run_chains(
     target_accept: float,
     seed: int,
     progress: bool,
+    max_depth: int = 10,
     abandon_on_divergence: bool = False,
 ) -> Draws | None:
     """A chain from each row of ``starts``; None if the run was abandoned.
@@ -71,6 +72,7 @@ def run_chains(
             stop,
             draws=draws,
             tune=warmup,
+            maxdepth=max_depth,
             target_accept=float(target_accept),
             seed=derive_seed(seed, chain),
         )

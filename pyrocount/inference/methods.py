@@ -15,7 +15,8 @@ from pyrocount.inference.draws import Draws, blocks
 from pyrocount.inference.gaussian import Gaussian
 from pyrocount.inference.importance import importance_sample
 from pyrocount.inference.inference_data import dataset
-from pyrocount.inference.nuts import nuts
+from pyrocount.inference.low_rank import LowRank
+from pyrocount.inference.nuts import Plan, nuts, plan_from
 from pyrocount.inference.settings import Settings
 from pyrocount.inference.svi import svi
 from pyrocount.kernels.streams import derive_seed
@@ -37,12 +38,13 @@ class Target:
         value: The density without its gradient, where that costs less.
         evaluations: How many values importance sampling can afford.
         minibatch: From a seed to a density that estimates the gradient from a batch, for SVI.
+        plan: How to run NUTS, where pilot runs have shown it.
     """
 
     density: Density
-    gaussian: Gaussian
+    gaussian: Gaussian | LowRank
     key: Any
-    variables: Callable[[np.ndarray], Mapping[str, np.ndarray]]
+    variables: Callable[[np.ndarray], Mapping[str, np.ndarray]] = lambda points: {"x": points}
     dims: Mapping[str, Sequence[str]] = field(default_factory=dict)
     coords: Mapping[str, Any] = field(default_factory=dict)
     is_rough: bool = False
@@ -50,6 +52,7 @@ class Target:
     value: Density | None = None
     evaluations: int | None = None
     minibatch: Callable[[int], Density] | None = None
+    plan: Plan | None = None
 
 
 def fingerprint(density: Density, point: np.ndarray) -> list[str]:
@@ -62,18 +65,28 @@ def fingerprint(density: Density, point: np.ndarray) -> list[str]:
     return [f"{1 + abs(value):.8e}" for value in values]
 
 
-def infer(target: Target, settings: Settings) -> tuple[dict[str, xr.Dataset], list[str]]:
-    """ArviZ's ``posterior`` and ``sample_stats``, and the reasons not to trust them."""
+def draw(target: Target, settings: Settings) -> Draws:
+    """Draws in the density's own coordinates. Markov chains are still to be checked."""
     settings.check_size(target.density.size)
     seeded = replace(settings, seed=derive_seed(settings.seed, target.key))
-    if settings.method == "nuts":
-        result = nuts(target.density, target.gaussian, seeded, is_rough=target.is_rough)
-    else:
+    if settings.method != "nuts":
         result = _approximate(target, seeded)
-    attrs = {"method": settings.method, "seed": settings.seed, **result.info}
+    else:
+        density, gaussian, plan = target.density, target.gaussian, target.plan
+        if plan is None:
+            assert isinstance(gaussian, Gaussian)
+            plan = plan_from(density, gaussian, seeded, target.is_rough)
+        result = nuts(density, gaussian, plan, seeded)
+    result.info = {"method": settings.method, "seed": settings.seed, **result.info}
+    return result
+
+
+def infer(target: Target, settings: Settings) -> tuple[dict[str, xr.Dataset], list[str]]:
+    """ArviZ's ``posterior`` and ``sample_stats``, and the reasons not to trust them."""
+    result = draw(target, settings)
     variables = _in_blocks(target.variables, result.x)
     del result.x  # the checks need the room
-    posterior = dataset(variables, target.dims, target.coords, attrs=attrs)
+    posterior = dataset(variables, target.dims, target.coords, attrs=result.info)
     if settings.method == "nuts":
         result.problems += trust.chain_problems(posterior, result.stats["diverging"])
     return {"posterior": posterior, "sample_stats": dataset(result.stats)}, result.problems

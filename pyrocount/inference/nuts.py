@@ -2,25 +2,46 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pyrocount.inference.chains import run_chains
 from pyrocount.inference.density import Density
 from pyrocount.inference.draws import Draws
 from pyrocount.inference.gaussian import Gaussian
+from pyrocount.inference.low_rank import LowRank
 from pyrocount.inference.settings import Settings
 from pyrocount.kernels.streams import derive_seed, generator
+
+ROUGH = 0.25
+"""The :meth:`.Gaussian.misfit` beyond which a Gaussian is only a rough guide."""
 
 _HALVINGS = 40
 
 
-def plan(misfit: float, size: int, is_rough: bool) -> tuple[int, tuple[float, ...]]:
+class Plan(NamedTuple):
+    """How to run the chains.
+
+    Attributes:
+        rates: The acceptance rates to try.
+        starts: In white coordinates.
+        whole_warmup: With the steps of any pilot runs.
+    """
+
+    warmup: int
+    rates: tuple[float, ...]
+    starts: np.ndarray
+    whole_warmup: int
+
+
+def _tuning(misfit: float, size: int, is_rough: bool) -> tuple[int, tuple[float, ...]]:
     """The warmup and the acceptance rates to try, from :meth:`.Gaussian.misfit`.
 
     On a nearly Gaussian posterior in a few dimensions, three long steps cross it, where the usual
     rate of 0.8 would take seven short ones.
     """
-    if not misfit < 0.25:
+    if not misfit < ROUGH:
         return 300, (0.95, 0.99)
     if is_rough:
         return 300, (0.85, 0.95, 0.99)
@@ -29,27 +50,26 @@ def plan(misfit: float, size: int, is_rough: bool) -> tuple[int, tuple[float, ..
     return 100 if misfit < 0.05 else 200, (0.8, 0.95, 0.99)
 
 
-def nuts(
-    density: Density, gaussian: Gaussian, settings: Settings, *, is_rough: bool = False
-) -> Draws:
+def plan_from(density: Density, gaussian: Gaussian, settings: Settings, is_rough: bool) -> Plan:
+    """For a Gaussian at the mode, which ``is_rough`` if it leaves out correlations or scales."""
+    warmup, rates = _tuning(gaussian.misfit(density), density.size, is_rough)
+    warmup = settings.warmup or warmup
+    return Plan(warmup, rates, _dispersed(gaussian.whiten(density), settings), warmup)
+
+
+def nuts(density: Density, gaussian: Gaussian | LowRank, plan: Plan, settings: Settings) -> Draws:
     """Sample in the coordinates where ``gaussian`` is the standard normal.
 
     A run that diverges is dropped for one at a higher acceptance rate; the last is kept as it is.
-
-    Args:
-        is_rough: The Gaussian leaves out correlations or scales that matter.
     """
-    warmup, rates = plan(gaussian.misfit(density), density.size, is_rough)
-    warmup = settings.warmup or warmup
-    rates = rates if settings.target_accept is None else (settings.target_accept,)
+    rates = plan.rates if settings.target_accept is None else (settings.target_accept,)
     whitened = gaussian.whiten(density)
-    starts = _dispersed(whitened, settings)
     for rate in rates:
         result = run_chains(
             whitened,
-            starts,
+            plan.starts,
             draws=settings.draws,
-            warmup=warmup,
+            warmup=plan.warmup,
             target_accept=rate,
             seed=derive_seed(settings.seed, float(rate)),
             progress=settings.progress,
@@ -59,7 +79,7 @@ def nuts(
             break
     assert result is not None
     x = gaussian.push(result.x, overwrite=True)
-    return Draws(x, result.stats, {"warmup": warmup, "target_accept": rate})
+    return Draws(x, result.stats, {"warmup": plan.whole_warmup, "target_accept": rate})
 
 
 def _dispersed(whitened: Density, settings: Settings) -> np.ndarray:

@@ -3,44 +3,38 @@
 from __future__ import annotations
 
 import contextlib
-import logging
-import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import pyro
 import torch
 from pyro import poutine
-from pyro.distributions.util import scale_and_mask
-from pyro.infer import MCMC, config_enumerate, infer_discrete
-from pyro.poutine.subsample_messenger import SubsampleMessenger
-from pyro.poutine.util import site_is_factor, site_is_subsample
+from pyro.infer import MCMC
 from torch import Tensor
-from torch.testing import assert_close
 
 from pyrocount.design.checks import check_whole
+from pyrocount.exceptions import SlowModelWarning
 from pyrocount.inference import trust
+from pyrocount.inference.approximation import approximate
+from pyrocount.inference.batches import Batches
+from pyrocount.inference.conversion import Conversion
 from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets
-from pyrocount.inference.nuts import nuts
-from pyrocount.inference.pyro_density import PyroDensity, check_model, sites
+from pyrocount.inference.methods import draw
+from pyrocount.inference.pyro_density import PyroDensity
 from pyrocount.inference.settings import Settings
-
-_log = logging.getLogger(__name__)
-
-_MOST_BYTES = 8 * 2**30
-_BATCH_DRAWS, _BATCH_VALUES = 256, 2**18  # the most that one run of a model handles
-_SPOT_CHECKS = 8
+from pyrocount.inference.sites import Given, Program, Site, is_computed, is_variable, sample_sites
+from pyrocount.kernels.streams import derive_seed
+from pyrocount.kernels.threads import blas_for
 
 
 @contextlib.contextmanager
 def _isolated(seed: int) -> Iterator[None]:
-    """Seed torch and keep new Pyro parameters, both for this block alone."""
+    """Seed torch, keep new Pyro parameters and turn validation off, all for this block alone."""
     store = pyro.get_param_store()
-    with torch.random.fork_rng(), store.scope(store.get_state()):
-        torch.manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
+    with torch.random.fork_rng(), store.scope(store.get_state()), pyro.validation_enabled(False):
+        torch.manual_seed(derive_seed(seed))
         yield
 
 
@@ -49,35 +43,71 @@ def sample_posterior(
     model_args: tuple = (),
     model_kwargs: Mapping[str, Any] | None = None,
     *,
+    method: str = "nuts",
     chains: int = 4,
     draws: int = 1000,
     warmup: int | None = None,
     target_accept: float | None = None,
+    init: Mapping[str, Any] | None = None,
+    coords: Mapping[str, Any] | None = None,
+    dims: Mapping[str, Any] | None = None,
+    log_likelihood: bool = True,
+    posterior_predictive: bool = False,
     seed: int = 0,
     progress: bool = True,
 ) -> InferenceData:
-    """Sample a Pyro model with nutpie's NUTS. Returns ArviZ's object, with ``log_likelihood``.
+    """Draw from a Pyro model's posterior, and return ArviZ's object.
 
-    The chains run one after another, since Pyro's handler stack is global.
+    The model is traced once and then runs without Python, with the chains in parallel. What keeps
+    it from that gives a ``SlowModelWarning``; draws that cannot be trusted give a
+    ``ConvergenceWarning``.
 
     Args:
         model: Called as ``model(*model_args, **model_kwargs)``. It may not subsample.
-        warmup: Tuning steps of each chain. By default 100 to 400, the fewer the closer the
+        method: ``"nuts"``; or ``"svi"`` or ``"laplace"``, which are Gaussian approximations.
+        chains, draws: Every method returns ``chains`` × ``draws`` draws.
+        warmup: NUTS: tuning steps of each chain; by default 100 to 300, the fewer the closer the
             posterior is to a Gaussian.
-        target_accept: By default chosen likewise, and raised for another run if any draw diverges.
+        target_accept: NUTS: by default chosen likewise, and raised for another run if any draw
+            diverges.
+        init: Values of some latent sites. The chains start in the mode above them.
+        coords: The labels along each dimension, by its name. A plate names its dimension.
+        dims: By site, names for its last dimensions.
+        log_likelihood: Whether to add that group, which LOO and ``compare`` need.
+        posterior_predictive: Whether to add new draws of the observed sites.
     """
-    settings = Settings("nuts", chains, draws, warmup, target_accept, seed=seed, progress=progress)
+    settings = Settings(method, chains, draws, warmup, target_accept, seed=seed, progress=progress)
+    if not isinstance(init, Mapping | None):
+        raise TypeError(f"init must be a dict of values by site, not {type(init).__name__}.")
     bound = _bind(model, model_args, model_kwargs)
     with _isolated(seed):
-        check_model(bound)
-    with _isolated(seed), pyro.validation_enabled(False):
-        target = PyroDensity(bound)
-        result = nuts(target.density, target.approximate()[0], settings)
-        samples = target.constrain(result.x)
-        idata = _convert(bound, samples, result.stats, {"method": "nuts", **result.info})
-    latent = dataset({name: _numpy(value) for name, value in samples.items()})
-    trust.warn(trust.chain_problems(latent, result.stats["diverging"]))
-    return idata
+        joint = PyroDensity(bound, init or {})
+        settings.check_size(joint.density.size)
+        conversion = Conversion(
+            joint.program,
+            lambda point: joint.given(point)[0],
+            joint.prior.center,
+            (chains, draws),
+            Batches(),
+            coords=coords,
+            dims=dims,
+            log_likelihood=log_likelihood,
+            posterior_predictive=posterior_predictive,
+        )
+    if joint.density.slow:
+        slow = f"The model will be sampled slowly: {'; '.join(joint.density.slow)}."
+        warnings.warn(slow, SlowModelWarning, stacklevel=2)
+    with _isolated(seed), blas_for(0):
+        target, problems = approximate(joint.density, joint.prior, settings, stay=bool(init))
+        result = draw(target, settings)
+        groups = conversion.groups(result.x, result.info, derive_seed(seed, target.key))
+    problems += result.problems
+    if method == "nuts":
+        latents = conversion.select(groups["posterior"], joint.latents)
+        problems += trust.chain_problems(latents, result.stats["diverging"])
+    groups["posterior"].attrs["problems"] = "\n".join(problems)
+    trust.warn(problems)
+    return from_datasets(groups | {"sample_stats": dataset(result.stats)})
 
 
 def to_arviz(
@@ -87,15 +117,20 @@ def to_arviz(
     *,
     model: Callable | None = None,
     draws: int = 1000,
+    coords: Mapping[str, Any] | None = None,
+    dims: Mapping[str, Any] | None = None,
+    log_likelihood: bool = True,
+    posterior_predictive: bool = False,
     seed: int = 0,
 ) -> InferenceData:
-    """ArviZ's object, with ``log_likelihood``, for a finished ``MCMC`` or a trained guide.
+    """ArviZ's object, for a finished ``MCMC`` or a trained guide.
 
     Args:
         fitted: A ``pyro.infer.MCMC`` that has run, or a guide.
         model_args, model_kwargs: What the model is called with; by default what ``run`` was given.
-        model: The model; needed with a guide. Its plates take all rows, even if it subsamples.
+        model: The model; needed with a guide. If it subsamples, it is run on each batch in turn.
         draws: How many draws to take from a guide.
+        coords, dims, log_likelihood, posterior_predictive: As in :func:`sample_posterior`.
     """
     check_whole("draws", draws, 1)
     check_whole("seed", seed, 0)
@@ -107,15 +142,29 @@ def to_arviz(
         model = model or fitted.kernel.model
     if model is None:
         raise ValueError("to_arviz needs the model too. Pass it as model=.")
-    bound = _bind(model, model_args, model_kwargs)
-    with _isolated(seed), _all_rows(), torch.no_grad():
+    batches = Batches()
+    bound = batches(_bind(model, model_args, model_kwargs))
+    with _isolated(seed):
         if isinstance(fitted, MCMC):
-            samples = fitted.get_samples(group_by_chain=True)
-            return _convert(bound, samples, _divergences(fitted), {"method": "nuts"})
-        guide = _bind(fitted, model_args, model_kwargs)
-        traces = [_latents(guide, bound) for _ in range(draws)]
-        samples = {name: torch.stack([t[name] for t in traces])[None] for name in traces[0]}
-        return _convert(bound, samples, {}, {"method": "svi"})
+            samples, method = fitted.get_samples(group_by_chain=True), "nuts"
+            extra = {"sample_stats": dataset({"diverging": _divergences(fitted)})}
+        else:
+            guide = _bind(fitted, model_args, model_kwargs)
+            samples, method, extra = _from_guide(guide, bound, draws), "svi", {}
+        points, given = _as_points(samples, batches)
+        conversion = Conversion(
+            Program.of(bound, sample_sites(given(torch.tensor(points[0, 0]))(bound))),
+            given,
+            points[0, 0],
+            (points.shape[0], points.shape[1]),
+            batches,
+            coords=coords,
+            dims=dims,
+            log_likelihood=log_likelihood,
+            posterior_predictive=posterior_predictive,
+        )
+        groups = conversion.groups(points, {"method": method}, derive_seed(seed, points[0, 0]))
+    return from_datasets(groups | extra)
 
 
 def _bind(function: Callable, args: tuple, kwargs: Mapping[str, Any] | None) -> Callable:
@@ -126,124 +175,65 @@ def _bind(function: Callable, args: tuple, kwargs: Mapping[str, Any] | None) -> 
     return lambda: function(*args, **(kwargs or {}))
 
 
-def _all_rows() -> Any:
-    """Ignore every plate's ``subsample_size``. No handler can: the plate checks it afterwards."""
-    choose = SubsampleMessenger._subsample
-
-    def whole(name: str, size: Any = None, subsample_size: Any = None, *rest: Any) -> Any:
-        return choose(name, size, None, *rest)
-
-    return mock.patch.object(SubsampleMessenger, "_subsample", staticmethod(whole))
-
-
-def _latents(guide: Callable, model: Callable) -> dict[str, Tensor]:
-    """One draw of the model's latent sites, without the guide's auxiliary ones."""
-    replayed = poutine.replay(model, trace=poutine.trace(guide).get_trace())
-    return {
-        name: site["value"]
-        for name, site in sites(replayed).items()
-        if not site["is_observed"] and not site_is_subsample(site)
+@torch.no_grad()
+def _from_guide(guide: Callable, model: Callable, draws: int) -> dict[str, Tensor]:
+    """Draws (1, draw, ...) of the model's latent sites, but for discrete ones that it sums out."""
+    latents = {
+        name: site
+        for name, site in sample_sites(model).items()
+        if is_variable(site) and not is_computed(site)
     }
+    own = Batches()
+    guided = sample_sites(own(guide))
+    names = [name for name in latents if name in guided]
+    for name, site in latents.items():
+        if name not in guided and not site["fn"].has_enumerate_support:
+            raise ValueError(f"The guide has no site {name!r}, which is latent in the model.")
+    local = {name for name in guided if _is_inside(guided[name], own)}
+
+    def one_draw() -> dict[Any, Tensor]:
+        shared: dict[str, Tensor] = {}  # so that all the batches have the same global values
+
+        def run() -> dict[Any, Tensor]:
+            sites = sample_sites(poutine.condition(own(guide), shared))
+            variables = {name: site for name, site in sites.items() if is_variable(site)}
+            shared.update({n: site["value"] for n, site in variables.items() if n not in local})
+            return {("posterior", name): sites[name]["value"] for name in names}
+
+        return own.join(guided, own.each(run)) if local else run()
+
+    results = [one_draw() for _ in range(draws)]
+    return {key[1]: torch.stack([result[key] for result in results])[None] for key in results[0]}
 
 
-def _divergences(mcmc: MCMC) -> dict[str, np.ndarray]:
+def _is_inside(site: Site, batches: Batches) -> bool:
+    return any(frame.name in batches.sizes for frame in site["cond_indep_stack"])
+
+
+def _as_points(
+    samples: Mapping[str, Tensor], batches: Batches
+) -> tuple[np.ndarray, Callable[[Tensor], Given]]:
+    """Draws as vectors (chain, draw, number), and the way from a vector back to the sites."""
+    if not samples:
+        raise ValueError("There are no draws of any latent site to convert.")
+    flat = [x.reshape(*x.shape[:2], -1).double() for x in samples.values()]
+    sizes = [x.shape[-1] for x in flat]
+
+    def given(point: Tensor) -> Given:
+        parts = dict(zip(samples, point.split(sizes), strict=True))
+
+        def value(site: Site) -> Tensor | None:
+            if (like := samples.get(site["name"])) is None:
+                return None
+            return batches.take(site, parts[site["name"]].view(like.shape[2:]).to(like))
+
+        return Given(value)
+
+    return torch.cat(flat, -1).numpy(force=True), given
+
+
+def _divergences(mcmc: MCMC) -> np.ndarray:
     diverging = np.zeros((mcmc.num_chains, mcmc.num_samples), bool)
     for chain, diagnostics in enumerate(mcmc._diagnostics):
         diverging[chain, (diagnostics or {}).get("divergences", [])] = True
-    return {"diverging": diverging}
-
-
-def _numpy(value: Tensor) -> np.ndarray:
-    return value.detach().cpu().numpy()
-
-
-def _convert(
-    model: Callable, samples: dict[str, Tensor], stats: dict[str, np.ndarray], attrs: dict
-) -> InferenceData:
-    """Run the model on the draws, for its deterministic sites and its log likelihood."""
-    shape = next(iter(samples.values())).shape[:2]
-    flat = {name: value.flatten(0, 1) for name, value in samples.items()}
-    groups: dict[str, dict[str, np.ndarray]] = {"posterior": {}, "log_likelihood": {}}
-    observed: dict[str, Tensor] = {}
-
-    def record(values: dict[str, Tensor]) -> dict[tuple[str, str], Tensor]:
-        results = {}
-        for name, site in _run(model, values).items():
-            if site_is_subsample(site) or site_is_factor(site):
-                continue
-            if name in samples or not site["is_observed"] or site["infer"].get("_deterministic"):
-                results["posterior", name] = site["value"]
-            else:
-                observed.setdefault(name, site["value"])
-                results["log_likelihood", name] = _log_likelihood(site)
-        return results
-
-    with torch.no_grad(), pyro.validation_enabled(False):
-        first = record({name: value[0] for name, value in flat.items()})
-        size = _BATCH_VALUES // sum(value.numel() for value in first.values())
-        for at, results in _in_batches(record, flat, min(size, _BATCH_DRAWS)):
-            for (group, name), value in results.items():
-                if name not in groups[group]:
-                    groups[group][name] = _allocate(f"{group} of {name!r}", shape, _numpy(value)[0])
-                groups[group][name].reshape(shape.numel(), *value.shape[1:])[at] = _numpy(value)
-    datasets = {
-        "posterior": dataset(groups["posterior"], attrs=attrs),
-        "sample_stats": dataset(stats),
-        "log_likelihood": dataset(groups["log_likelihood"]),
-        "observed_data": dataset({name: _numpy(y) for name, y in observed.items()}, sampled=False),
-    }
-    return from_datasets({name: group for name, group in datasets.items() if group.data_vars})
-
-
-def _allocate(what: str, shape: torch.Size, like: np.ndarray) -> np.ndarray:
-    if (size := shape.numel() * like.nbytes) > _MOST_BYTES:
-        raise MemoryError(f"The {what} would take {size / 2**30:.0f} GiB. Take fewer draws.")
-    return np.empty((*shape, *like.shape), like.dtype)
-
-
-def _in_batches(
-    function: Callable[[dict], dict], draws: dict[str, Tensor], size: int
-) -> Iterator[tuple[slice, dict]]:
-    """The function's results, each with a leading dimension for a run of the draws.
-
-    A model that branches on a value or draws at random has to go singly. ``vmap`` refuses most of
-    them, but misses one that catches its error or draws from NumPy. Spot checks find those.
-    """
-
-    def singly(i: int) -> dict:
-        return function({name: value[i] for name, value in draws.items()})
-
-    count, done = len(next(iter(draws.values()))), 0
-    while size > 1 and done < count:
-        at = slice(done, min(done + size, count))
-        try:
-            with warnings.catch_warnings(action="ignore"):  # of operations that it has to loop over
-                results = torch.vmap(function)({name: value[at] for name, value in draws.items()})
-            for row in () if done else range(0, at.stop, -(-at.stop // _SPOT_CHECKS)):
-                for key, value in singly(row).items():
-                    atol = 1e-5 * float(value.nan_to_num(0, 0, 0).double().norm())
-                    assert_close(results[key][row], value, rtol=0, atol=atol, equal_nan=True)
-        except Exception:
-            _log.debug("The model cannot be vectorised.", exc_info=True)
-            break
-        yield at, results
-        done = at.stop
-    for i in range(done, count):
-        yield slice(i, i + 1), {key: value[None] for key, value in singly(i).items()}
-
-
-def _run(model: Callable, values: dict[str, Tensor]) -> dict[str, Any]:
-    """The sites given these values. Those that NUTS summed out are drawn from their posterior."""
-    given = poutine.condition(model, values)
-    found = sites(given)
-    if all(site["is_observed"] or site_is_subsample(site) for site in found.values()):
-        return found
-    dims = [f.dim for site in found.values() for f in site["cond_indep_stack"] if f.vectorized]
-    return sites(infer_discrete(config_enumerate(given), min(dims, default=0) - 1))
-
-
-def _log_likelihood(site: Any) -> Tensor:
-    """With the model's own scale and mask, but not that of a plate given ``subsample=``."""
-    log_prob = site["fn"].log_prob(site["value"])
-    share = math.prod(f.size / (f.full_size or f.size) for f in site["cond_indep_stack"])
-    return scale_and_mask(log_prob, site["scale"] * share, site["mask"])
+    return diverging

@@ -13,7 +13,7 @@ from pyrocount.inference.density import Density
 from pyrocount.inference.gaussian import Gaussian
 from pyrocount.inference.inference_data import dataset
 from pyrocount.inference.mode import by_differences, find_mode
-from pyrocount.inference.nuts import nuts
+from pyrocount.inference.nuts import Plan, nuts, plan_from
 from pyrocount.inference.settings import Settings
 from pyrocount.inference.trust import chain_problems, rhat_and_ess
 from tests.inference.helpers import COVARIANCE, MEAN, normal
@@ -21,9 +21,15 @@ from tests.inference.helpers import COVARIANCE, MEAN, normal
 SETTINGS = Settings(chains=2, warmup=150, progress=False)
 
 
+def sample(density, gaussian, settings=SETTINGS):
+    return nuts(density, gaussian, plan_from(density, gaussian, settings, False), settings)
+
+
 def test_samples_a_gaussian():
     density = normal()
-    result = nuts(density, find_mode(density, by_differences(density), MEAN + 3).gaussian, SETTINGS)
+    result = sample(
+        density, find_mode(density, by_differences(density), MEAN + 3).gaussian, SETTINGS
+    )
     sd = np.sqrt(COVARIANCE.diagonal())
     assert result.x.shape == (2, 1000, 3)
     assert (abs(result.x.mean((0, 1)) - MEAN) < 4 * sd / np.sqrt(rhat_and_ess(result.x)[1])).all()
@@ -33,10 +39,14 @@ def test_samples_a_gaussian():
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
-def test_divergences_raise_the_target(monkeypatch):
-    monkeypatch.setattr("pyrocount.inference.nuts.plan", lambda *_: (150, (0.3, 0.99)))
+def test_divergences_raise_the_target():
     wall = Density.from_python(lambda x: (x[0] / 4 - np.exp(x[0]), 0.25 - np.exp(x)), 1)
-    result = nuts(wall, Gaussian.standard(np.zeros(1)), SETTINGS)
+    result = nuts(
+        wall,
+        Gaussian.standard(np.zeros(1)),
+        Plan(150, (0.3, 0.99), np.zeros((2, 1)), 150),
+        SETTINGS,
+    )
     assert result.info["target_accept"] == 0.99
     assert not result.stats["diverging"].any()
 
@@ -51,7 +61,7 @@ def test_an_error_in_the_density_reaches_the_caller(calls):
         return -0.5 * x @ x, -x
 
     with pytest.raises(ZeroDivisionError, match="in the density"):
-        nuts(Density.from_python(density, 2), Gaussian.standard(np.zeros(2)), SETTINGS)
+        sample(Density.from_python(density, 2), Gaussian.standard(np.zeros(2)), SETTINGS)
 
 
 def test_ctrl_c_raises_and_stops_the_chains():
@@ -63,7 +73,7 @@ def test_ctrl_c_raises_and_stops_the_chains():
         return -0.5 * x @ x, -x
 
     with pytest.raises(KeyboardInterrupt):
-        nuts(
+        sample(
             Density.from_python(density, 2),
             Gaussian.standard(np.zeros(2)),
             replace(SETTINGS, draws=10**6),

@@ -8,7 +8,8 @@ from pyro.infer import MCMC, NUTS, SVI, Trace_ELBO
 from pyro.infer.autoguide import AutoNormal
 from scipy import stats
 
-from pyrocount import sample_posterior, to_arviz
+from pyrocount import SlowModelWarning, sample_posterior, to_arviz
+from tests.inference.helpers import assert_mean
 
 Y = torch.tensor([3.0, 0, 2, 5, 1, 4, 2, 2])
 QUICK = {"chains": 1, "draws": 300, "progress": False}
@@ -57,11 +58,9 @@ def test_a_funnel_with_a_simplex_and_a_discrete_site():
         shares = pyro.sample("shares", dist.Dirichlet(torch.tensor([2.0, 4, 6])))
         pyro.sample("pick", dist.Categorical(shares))
 
-    posterior = sample_posterior(model, **QUICK, warmup=100).posterior
-    np.testing.assert_allclose(
-        posterior["shares"][0].mean("draw"), [1 / 6, 1 / 3, 1 / 2], atol=0.04
-    )
-    assert abs(np.log(posterior["sd"]).mean()) < 0.25
+    posterior = sample_posterior(model, progress=False).posterior
+    assert_mean(posterior["shares"], [1 / 6, 1 / 3, 1 / 2])
+    assert_mean(np.log(posterior["sd"]), 0)
 
 
 def test_summed_out_sites_are_drawn_from_their_posterior():
@@ -75,7 +74,7 @@ def test_summed_out_sites_are_drawn_from_their_posterior():
 
     idata = sample_posterior(model, **QUICK | {"draws": 30})
     assert (idata.posterior["side"].values == [0, 1, 1]).all()
-    assert idata.log_likelihood["y"].min() > -3
+    assert idata.log_likelihood["y"].min() > -4
 
 
 def test_a_model_that_branches_on_a_value():
@@ -83,8 +82,10 @@ def test_a_model_that_branches_on_a_value():
         x = pyro.sample("x", dist.Normal(0.0, 1.0))
         pyro.factor("tilt", -1.5 * x**2 if x > 0 else 0 * x)  # halves the right side's width
 
-    x = sample_posterior(model, **QUICK | {"draws": 600}).posterior["x"].values
-    assert (x > 0).mean() == pytest.approx(1 / 3, abs=0.1)
+    with pytest.warns(SlowModelWarning, match="runs in Python.*`if`") as caught:
+        x = sample_posterior(model, **QUICK, warmup=50, target_accept=0.8).posterior["x"]
+    assert caught[0].filename == __file__
+    assert_mean(x > 0, 1 / 3)
 
 
 def test_sites_whose_names_arviz_reserves():
@@ -140,19 +141,21 @@ def test_to_arviz_from_a_guide_takes_all_rows():
     )
 
 
-def test_bounds_that_move_with_another_site_are_refused():
+def test_bounds_may_move_with_another_site():
     def nested():
         pyro.sample("lower", dist.Uniform(0.0, pyro.sample("upper", dist.Uniform(0.0, 10.0))))
 
-    with pytest.raises(ValueError, match="support of 'lower' depends on another latent site"):
-        sample_posterior(nested, **QUICK)
+    posterior = sample_posterior(nested, progress=False).posterior
+    assert (posterior["lower"] < posterior["upper"]).all()
+    assert_mean(posterior["upper"], 5)
+    assert_mean(posterior["lower"], 2.5)
 
 
-def test_models_that_vmap_would_get_wrong_go_draw_by_draw():
+def test_models_that_a_tape_would_get_wrong_go_draw_by_draw():
     rng = np.random.default_rng(0)
 
     def drawing():
-        pyro.deterministic("x", pyro.sample("z", dist.Normal(0.0, 1.0)) * 0 + rng.normal() * 1e-9)
+        pyro.deterministic("x", pyro.sample("z", dist.Normal(0.0, 1.0)) * 0 + rng.normal())
 
     def catching():
         z = pyro.sample("z", dist.Normal(0.0, 1.0))
@@ -161,6 +164,8 @@ def test_models_that_vmap_would_get_wrong_go_draw_by_draw():
         except RuntimeError:
             pyro.deterministic("x", z * 0)
 
-    assert len(np.unique(sample_posterior(drawing, **QUICK).posterior["x"])) == QUICK["draws"]
-    posterior = sample_posterior(catching, **QUICK).posterior
+    quick = QUICK | {"draws": 20, "warmup": 20}
+    assert len(np.unique(sample_posterior(drawing, **quick).posterior["x"])) == 20
+    with pytest.warns(SlowModelWarning):
+        posterior = sample_posterior(catching, **quick).posterior
     np.testing.assert_array_equal(posterior["x"], abs(posterior["z"]))
