@@ -23,7 +23,6 @@ from pyrocount.penalized.step import (
     clip,
     is_inside,
     segment,
-    violation,
     worst_violation,
 )
 
@@ -45,7 +44,6 @@ class Coordinates(NamedTuple):
     residual: np.ndarray
     direction: np.ndarray
     total: np.ndarray
-    unsettled: np.ndarray
     passes: np.ndarray  # one number: over the columns, in the latest step
 
     @classmethod
@@ -54,14 +52,11 @@ class Coordinates(NamedTuple):
         kept = np.empty(len(slope), np.float32), np.empty(n_values, np.float32)
         short = *kept, *slope.view(np.float32).reshape(2, len(slope))
         step = _descend() if n_columns else Task()
-        indices = np.zeros(n_columns, np.int64), np.zeros(1, np.int64)
-        return cls._make([step, *short, *np.zeros((5, n_columns)), *indices])
+        return cls._make([step, *short, *np.zeros((5, n_columns)), np.zeros(1, np.int64)])
 
 
 NO_COORDINATES = Coordinates.with_room(np.empty(0), 0, 0)
-SWEEP_STEP = Tuple(
-    [COLUMNS, numba.typeof(NO_COORDINATES), STEP, VECTOR, VECTOR, uint8, float64, uint8]
-)
+SWEEP_STEP = Tuple([COLUMNS, numba.typeof(NO_COORDINATES), STEP, VECTOR, VECTOR, uint8, float64])
 
 
 @inline
@@ -234,35 +229,22 @@ def _conjugate(X: Columns, C: Coordinates, S: Step, x: np.ndarray, target: float
 
 @task(SWEEP_STEP)
 def _descend(_first: int, _last: int, arguments: Any) -> None:
-    """Write the model's approximate minimum to `x`.
-
-    The columns that are furthest from their optimum go first. If `hasty`, and the anchor is
-    nearly a solution, the others are left alone.
-    """
-    X, C, S, w, x, fresh, tol, hasty = arguments[0]
+    """Write the model's approximate minimum to `x`."""
+    X, C, S, w, x, fresh, tol = arguments[0]
     _weigh(X, C, w, S, fresh)
-    worst, size = worst_violation(S), 0
     for j in S.members:
         x[j] = S.anchor[j]
-        if j == 0 or violation(S, j) > max(0.4 * tol, 0.03 * worst):
-            C.unsettled[size] = j
-            size += 1
     x[0] -= S.grad[0] / C.sums[0]
     for i in range(C.moved.size):
         C.moved[i] = 0.0
-    few = Step(C.unsettled[:size], S.anchor, S.grad, S.lasso, S.ridge, S.lower, S.upper)
-    _sweep(X, C, few, x, tol / 10)
-    if hasty and worst < 5 * tol:
-        S = few
-    target = max(tol if hasty else tol / 3, 3e-3 * worst)  # the model is no better than this
+    worst = worst_violation(S)
+    target = max(tol, 3e-3 * worst)  # the model is no better than this
     previous, passes = 0.0, 0
     while passes < _MAX_SWEEPS:
-        largest = _sweep(X, C, S, x, tol / 5 if hasty else tol / 100)
+        largest = _sweep(X, C, S, x, tol / 5)
         rate = min(largest / previous, 1.0) if passes else 0.2
         passes += 1
-        if largest == 0 or (
-            largest * rate <= target and (hasty or (passes > 1 and rate <= _SLOW_RATE))
-        ):
+        if largest * rate <= target:
             break
         previous = largest
         if rate > _SLOW_RATE:

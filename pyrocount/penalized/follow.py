@@ -13,7 +13,7 @@ from pyrocount.penalized.gram import Gram
 from pyrocount.penalized.state import N_PAST, State
 from pyrocount.penalized.step import clip
 
-_WORK_PER_CALL = 5e7  # in rough nanoseconds: Python sees Ctrl-C between calls
+_WORK_PER_CALL = 2e8  # Python sees Ctrl-C between calls
 # A longer jump in λ would bring in many columns that end at 0.
 _WIDE_STRIDE, _TALL_STRIDE = 0.9, 0.6
 _STOPOVER_TOL = 4e-5
@@ -25,7 +25,7 @@ def follow(
 ) -> tuple[int, bool]:
     """Write to each λ's row of `out` whether it converged, the loss, and the coefficients.
 
-    Returns how many are done, and whether the planned method lacks the room to go on. A call with
+    Returns how many are done, and whether the chosen method lacks the room to go on. A call with
     the remaining λs takes up the work where it stopped.
     """
     notes, n_rows, done = S.notes, D.rows.y.size, 0
@@ -37,23 +37,19 @@ def follow(
         if not notes.begun:
             _begin(S, lambdas[done], n_rows)
             if notes.size < notes.n_usable:
-                first_new = working_set.admit(S, n_rows)
+                first_new = notes.size
+                working_set.admit(S)
                 write_gradient(D, S.members[first_new : notes.size], S.grad, S.lasso, 0.0, 0.0)
-        working_set.plan(D.X, S, n_rows)
+        working_set.choose_method(D.X, S, n_rows)
         if notes.size > G.dense.size if notes.use_gram else C.root.size == 0:
             return done, True
 
         wanted = notes.next_lam == lambdas[done]
         tol = notes.tol if wanted else max(notes.tol, _STOPOVER_TOL)
-        limit = notes.max_steps if notes.use_gram else min(notes.max_steps, notes.steps + 3)
-        converged = newton.solve(D, S, G, C, tol, limit)
-        notes.most_sweeps = max(notes.most_sweeps, notes.sweeps)
-        if limit <= notes.steps < notes.max_steps and not converged:
-            continue  # slow sweeps may have changed the plan
-        notes.sweeps = 0
+        converged = newton.solve(D, S, G, C, tol)
         if notes.size < notes.n_usable:
             screen(D, S.position, S.unit_lasso, notes.next_lam * notes.l1_ratio, S.grad)
-            notes.work += 0.1 * D.X.dense.size + D.X.values.size
+            notes.work += D.X.dense.size / 4 + D.X.values.size
             if converged and working_set.enlist(S, S.grad, 1.0, tol / 100):
                 continue
         _remember(S)

@@ -99,7 +99,9 @@ def _evaluate_rows(first: int, last: int, arguments: Any) -> None:
     for j in sparse:
         (where, values), factor = sparse_entries(X, j), coef[j]
         if factor != 0:
-            for k in range(_count_below(where, low, n_rows), _count_below(where, high, n_rows)):
+            begin = np.searchsorted(where, low) if low else 0
+            end = np.searchsorted(where, high) if high < n_rows else where.size
+            for k in range(np.uint64(begin), np.uint64(end)):
                 eta[where[k]] += factor * values[k]
     for part in range(first, last):
         sums, end = partial[part], n_rows * (part + 1) // n_parts
@@ -111,17 +113,6 @@ def _evaluate_rows(first: int, last: int, arguments: Any) -> None:
             add_products(X, nonzero, coef, start, eta[start:stop])
             sums[-1] += total_loss(rows, start, stop, first)
             add_dots(X, dense, rows.slope[start:stop], start, sums)
-
-
-@helper
-def _count_below(where: np.ndarray, row: int, n_rows: int) -> np.uint64:
-    """How many of the sorted `where` are below `row`, by a walk from the likely place."""
-    k = where.size * row // n_rows
-    while k < where.size and where[k] < row:
-        k += 1
-    while k > 0 and where[k - 1] >= row:
-        k -= 1
-    return np.uint64(k)
 
 
 @helper

@@ -33,6 +33,7 @@ from pyrocount.penalized.compiled import (
 from pyrocount.penalized.step import STEP
 
 _PRODUCTS_PER_PART = 1 << 19  # less is not worth waking a thread for
+_RIDGE_DRIFT = 0.3
 
 
 class Gram(NamedTuple):
@@ -57,9 +58,7 @@ class Gram(NamedTuple):
 
 
 NO_GRAM = Gram.with_room(0, 0, False)
-GRAM_STEP = Tuple(
-    [COLUMNS, numba.typeof(NO_GRAM), STEP, INDICES, *[VECTOR] * 2, int64, float64, float64]
-)
+GRAM_STEP = Tuple([COLUMNS, numba.typeof(NO_GRAM), STEP, INDICES, *[VECTOR] * 2, int64, float64])
 _MULTIPLY = Tuple([COLUMNS, INDICES, int64, int64, INDICES, VECTOR, MATRIX, MATRIX])
 
 
@@ -68,9 +67,9 @@ def _step(_first: int, _last: int, arguments: Any) -> None:
     """Move `x` from the current solution to the model's minimum.
 
     The matrix covers the first `known` members; for none, it is made afresh from `curvature`. The
-    factor is made afresh once its ridge term is out of date by more than the fraction `drift`.
+    factor is made afresh once its ridge term is out of date by more than `_RIDGE_DRIFT`.
     """
-    X, G, S, position, curvature, x, known, slack, drift = arguments[0]
+    X, G, S, position, curvature, x, known, slack = arguments[0]
     Q, size, outdated = G.Q, S.members.size, known == 0
     for i in range(curvature.size if known == 0 else 0):
         G.weights[i] = curvature[i]
@@ -78,7 +77,7 @@ def _step(_first: int, _last: int, arguments: Any) -> None:
         _extend(X, G, S.members, position, known)
     for k in range(0 if outdated else Q.n_free[0]):
         ridge = S.ridge[S.members[Q.free[k]]]
-        outdated |= abs(Q.ridge[Q.free[k]] - ridge) > drift * ridge
+        outdated |= abs(Q.ridge[Q.free[k]] - ridge) > _RIDGE_DRIFT * ridge
     if outdated:
         active_set.release_all(Q)
     shifted = False

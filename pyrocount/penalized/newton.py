@@ -1,7 +1,7 @@
 """Proximal Newton's method for one λ, on a working set of columns.
 
 Gradients are always exact. The Hessian is reused across steps and λs until the extra steps that
-it causes have cost as much as a new one.
+it causes have cost about as much as a new one.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from pyrocount.penalized.step import Step, worst_violation
 
 # Sweeps leave a few of thousands of columns well behind the rest, so steps aim this far below tol.
 _MARGIN = 4.0
+_COLUMNS_PER_STEP = 15  # a new Gram matrix costs about a step for every so many of its columns
 
 
 @helper
@@ -49,7 +50,7 @@ def _search(D: Data, S: State, members: np.ndarray, tries: int) -> int:
 
 
 @pasted
-def solve(D: Data, S: State, G: Gram, C: Coordinates, tol: float, max_steps: int) -> bool:
+def solve(D: Data, S: State, G: Gram, C: Coordinates, tol: float) -> bool:
     """Move ``S.coef`` until the KKT conditions hold within `tol` on the working set."""
     notes, members, curvature = S.notes, S.members[: S.notes.size], D.rows.curvature
     step = here = Step(members, S.coef, S.grad, S.lasso, S.ridge, S.lower, S.upper)
@@ -58,23 +59,24 @@ def solve(D: Data, S: State, G: Gram, C: Coordinates, tol: float, max_steps: int
     opening, notes.guessed = notes.next_lam != notes.lam, False
     aim, leeway = tol / _MARGIN, 1.0 if notes.use_gram else _MARGIN
     violation, goal, finest = worst_violation(here), aim, min(aim, max(1e-4 * aim, 1e-12))
-    while violation > (finest if opening else goal * leeway) and notes.steps < max_steps:
-        fresh = notes.known == 0 or notes.debt >= notes.price
+    patience = 1 + members.size // _COLUMNS_PER_STEP * notes.use_gram
+    values = (D.X.dense.size + D.X.values.size) * members.size / S.coef.size + curvature.size
+    sweeps = 0
+    while violation > (finest if opening else goal * leeway) and notes.steps < notes.max_steps:
+        fresh = notes.known == 0 or notes.extra_steps >= patience
         if fresh:
-            notes.known = notes.debt = 0
+            notes.known = notes.extra_steps = 0
         if notes.use_gram:
             for j in members:
                 S.trial[j] = S.coef[j]
-            known, slack, drift = notes.known, finest / 10, notes.drift
-            model = D.X, G, step, S.position, curvature, S.trial, known, slack, drift
+            model = D.X, G, step, S.position, curvature, S.trial, notes.known, finest / 10
             run(G.step, 1, GRAM_STEP, model)
         else:
-            hasty = notes.steps < 3
-            run(C.step, 1, SWEEP_STEP, (D.X, C, step, curvature, S.trial, fresh, goal, hasty))
-            notes.sweeps += C.passes[0]
-            notes.work += C.passes[0] * notes.sweep_cost
+            run(C.step, 1, SWEEP_STEP, (D.X, C, step, curvature, S.trial, fresh, goal))
+            sweeps += C.passes[0]
+            notes.work += C.passes[0] * values
         notes.known, length = members.size, 0.0
-        notes.work += notes.step_cost
+        notes.work += values + members.size**2 * notes.use_gram
         for j in members:
             length = max(length, abs(S.trial[j] - S.coef[j]))
         tries = _search(D, S, members, 1 if opening else 40)
@@ -87,10 +89,9 @@ def solve(D: Data, S: State, G: Gram, C: Coordinates, tol: float, max_steps: int
         # Where the loss is flat, a small gradient is not yet a small error in the coefficients.
         goal = min(aim, max(finest, 10 * aim * previous / (length + 1e-300)))
         if tries != 1:
-            notes.debt = notes.price
+            notes.extra_steps = patience
         elif violation > goal and not opening:
-            notes.debt += 1 if violation < 0.3 * previous else 3
-        elif not notes.use_gram:
-            notes.debt += notes.price / 5  # new weights cost less than a sweep
+            notes.extra_steps += 1 if violation < 0.3 * previous else 3
         step, opening = here, False
+    notes.most_sweeps = max(notes.most_sweeps, sweeps)
     return violation <= tol

@@ -28,18 +28,13 @@ _NOTES = np.dtype(
         ("begun", bool),
         ("guessed", bool),  # whether the next step starts from `guess`
         ("steps", int),
-        ("sweeps", int),
         # The working set and its Hessian.
         ("size", int),
         ("known", int),  # how many members the Hessian covers
-        ("debt", float),  # the extra steps that its age has caused
-        ("price", float),  # of a new one, in steps
+        ("extra_steps", int),  # that its age has caused
         ("use_gram", bool),
         ("most_sweeps", int),  # that one working set has needed for one λ
-        ("drift", float),  # how far the ridge term of the Gram matrix's factor may be out of date
-        ("step_cost", float),  # in rough nanoseconds
-        ("sweep_cost", float),
-        ("work", float),  # in this call
+        ("work", float),  # values read in this call
     ],
     align=True,
 )

@@ -55,16 +55,11 @@ def clip(x: float, lower: float, upper: float) -> float:
     return min(max(x, lower), upper)
 
 
-@inline
-def violation(S: Step, j: int) -> float:
-    """The distance of a gradient at the anchor from what the KKT conditions allow."""
-    grad = S.grad[j] + S.ridge[j] * S.anchor[j]
-    return abs(descent(grad, S.anchor[j], S.lasso[j], S.lower[j], S.upper[j]))
-
-
 @helper
 def worst_violation(S: Step) -> float:
+    """The largest distance of a gradient at the anchor from what the KKT conditions allow."""
     largest = 0.0
     for j in S.members:
-        largest = max(largest, violation(S, j))
+        grad = S.grad[j] + S.ridge[j] * S.anchor[j]
+        largest = max(largest, abs(descent(grad, S.anchor[j], S.lasso[j], S.lower[j], S.upper[j])))
     return largest
