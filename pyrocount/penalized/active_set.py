@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pyrocount.kernels.compiling import helper
-from pyrocount.penalized.columns import inner
-from pyrocount.penalized.compiled import inline, pasted
+from pyrocount.penalized.features import inner
 from pyrocount.penalized.step import clip, descent, is_inside, segment
+from pyrocount.penalized.tasks import inline, pasted
 
 # Added to the Hessian only, so it keeps duplicate columns solvable and moves no solution.
 _RELATIVE_DAMPING, _ABSOLUTE_DAMPING = 1e-11, 1e-15

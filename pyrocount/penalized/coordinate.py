@@ -15,8 +15,7 @@ import numpy as np
 from numba.core.types import Tuple, float64, uint8
 
 from pyrocount.kernels.compiling import helper
-from pyrocount.penalized.columns import COLUMNS, Columns, sparse_entries
-from pyrocount.penalized.compiled import VECTOR, Task, inline, task
+from pyrocount.penalized.features import FEATURES, Features, sparse_entries
 from pyrocount.penalized.step import (
     STEP,
     Step,
@@ -25,13 +24,14 @@ from pyrocount.penalized.step import (
     segment,
     worst_violation,
 )
+from pyrocount.penalized.tasks import VECTOR, Task, inline, task
 
 _MAX_SWEEPS = 300
 _MAX_CONJUGATE_STEPS = 60
 _SLOW_RATE = 0.6
 
 
-class Coordinates(NamedTuple):
+class CoordinateDescent(NamedTuple):
     """With w the loss's curvature in each row, the model's Hessian is Z'Z for Z = √w·X."""
 
     step: Task
@@ -47,7 +47,7 @@ class Coordinates(NamedTuple):
     passes: np.ndarray  # one number: over the columns, in the latest step
 
     @classmethod
-    def with_room(cls, slope: np.ndarray, n_columns: int, n_values: int) -> Coordinates:
+    def with_room(cls, slope: np.ndarray, n_columns: int, n_values: int) -> CoordinateDescent:
         """`moved` and `probe` borrow the memory of `slope`, which is rewritten after each step."""
         kept = np.empty(len(slope), np.float32), np.empty(n_values, np.float32)
         short = *kept, *slope.view(np.float32).reshape(2, len(slope))
@@ -55,17 +55,17 @@ class Coordinates(NamedTuple):
         return cls._make([step, *short, *np.zeros((5, n_columns)), np.zeros(1, np.int64)])
 
 
-NO_COORDINATES = Coordinates.with_room(np.empty(0), 0, 0)
-SWEEP_STEP = Tuple([COLUMNS, numba.typeof(NO_COORDINATES), STEP, VECTOR, VECTOR, uint8, float64])
+NO_DESCENT = CoordinateDescent.with_room(np.empty(0), 0, 0)
+SWEEP_STEP = Tuple([FEATURES, numba.typeof(NO_DESCENT), STEP, VECTOR, VECTOR, uint8, float64])
 
 
 @inline
-def _weighted_entries(X: Columns, C: Coordinates, j: int) -> tuple[np.ndarray, np.ndarray]:
+def _weighted_entries(X: Features, C: CoordinateDescent, j: int) -> tuple[np.ndarray, np.ndarray]:
     return sparse_entries(X, j)[0], C.values[X.start[j - len(X.dense) - 1] :]
 
 
 @helper
-def _weigh(X: Columns, C: Coordinates, w: np.ndarray, S: Step, fresh: bool) -> None:
+def _weigh(X: Features, C: CoordinateDescent, w: np.ndarray, S: Step, fresh: bool) -> None:
     """Prepare new members for sweeps; if `fresh`, all of them, with the weights `w`."""
     root = C.root
     if fresh:
@@ -97,7 +97,7 @@ def _weigh(X: Columns, C: Coordinates, w: np.ndarray, S: Step, fresh: bool) -> N
 
 
 @inline
-def _dot(X: Columns, C: Coordinates, j: int, v: np.ndarray) -> float:
+def _dot(X: Features, C: CoordinateDescent, j: int, v: np.ndarray) -> float:
     """Z's column j times `v`."""
     total = np.float32(0)
     if j <= len(X.dense):
@@ -112,7 +112,7 @@ def _dot(X: Columns, C: Coordinates, j: int, v: np.ndarray) -> float:
 
 
 @inline
-def _add(X: Columns, C: Coordinates, j: int, factor: np.float32, v: np.ndarray) -> None:
+def _add(X: Features, C: CoordinateDescent, j: int, factor: np.float32, v: np.ndarray) -> None:
     """Add `factor` times Z's column j to `v`."""
     if j <= len(X.dense):
         x = X.dense[j - 1]
@@ -125,7 +125,7 @@ def _add(X: Columns, C: Coordinates, j: int, factor: np.float32, v: np.ndarray) 
 
 
 @helper
-def _probe(X: Columns, C: Coordinates, columns: np.ndarray) -> tuple[float, float]:
+def _probe(X: Features, C: CoordinateDescent, columns: np.ndarray) -> tuple[float, float]:
     """Set `probe` for `direction`; return the intercept's response and the model's curvature."""
     for i in range(C.probe.size):
         C.probe[i] = 0.0
@@ -152,7 +152,7 @@ def _stopped(S: Step, j: int, x: float, step: float) -> float:
 
 
 @helper
-def _sweep(X: Columns, C: Coordinates, S: Step, x: np.ndarray, slack: float) -> float:
+def _sweep(X: Features, C: CoordinateDescent, S: Step, x: np.ndarray, slack: float) -> float:
     """Update each coefficient once; return the largest gradient that was removed."""
     intercept, largest = x[0] - S.anchor[0], 0.0
     for j in S.members[1:]:
@@ -171,7 +171,7 @@ def _sweep(X: Columns, C: Coordinates, S: Step, x: np.ndarray, slack: float) -> 
 
 
 @helper
-def _conjugate(X: Columns, C: Coordinates, S: Step, x: np.ndarray, target: float) -> int:
+def _conjugate(X: Features, C: CoordinateDescent, S: Step, x: np.ndarray, target: float) -> int:
     """Conjugate gradients on the free coefficients, as if their signs were fixed.
 
     The step is then cut back, with a coefficient stopping at 0 or a bound, until it lowers the

@@ -15,12 +15,12 @@ from tqdm.auto import tqdm
 from pyrocount.design import Frame, is_frame
 from pyrocount.design.arrays import check_alignment
 from pyrocount.design.checks import check_whole
-from pyrocount.penalized.inputs import Sample, read_request
-from pyrocount.penalized.loss import total_loss
+from pyrocount.penalized.inputs import Observations, read_request
 from pyrocount.penalized.path import ElasticNetPath, elastic_net, warn_unless
-from pyrocount.penalized.problem import Settings
+from pyrocount.penalized.problem import PathOptions
 from pyrocount.penalized.ridge import solve_path
 from pyrocount.penalized.solver import Solver
+from pyrocount.penalized.unit_deviance import total_loss
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -84,7 +84,7 @@ class ElasticNetCV:
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The cross-validated deviance against λ, with both choices marked."""
-        from pyrocount.penalized.plots import plot_cv
+        from pyrocount.penalized.path_plots import plot_cv
 
         return plot_cv(self.summary(), {"min": self.lambda_min, "1se": self.lambda_1se}, ax)
 
@@ -124,7 +124,7 @@ def elastic_net_cv(
     sample, request = read_request(**call.arguments)
     if is_frame(X):
         check_alignment(folds, Frame(X), "folds")
-    problem = sample.take(np.arange(len(sample.y))).problem(request.settings)
+    problem = sample.take(np.arange(len(sample.y))).problem(request.options)
     ids = _assign(folds, seed, sample.y, sample.weights)
     n_folds, path = int(ids.max()) + 1, ElasticNetPath(problem, request)
     lambdas = path.lambdas
@@ -139,7 +139,7 @@ def elastic_net_cv(
             bar.update(count)
 
     def score(fold: int) -> tuple[np.ndarray, np.ndarray]:
-        return _score_fold(sample, ids == fold, request.settings, lambdas, advance)
+        return _score_fold(sample, ids == fold, request.options, lambdas, advance)
 
     with bar, ThreadPoolExecutor(torch.get_num_threads()) as pool:
         try:
@@ -180,16 +180,16 @@ def _assign(folds: Any, seed: int, y: np.ndarray, weights: np.ndarray) -> np.nda
 
 
 def _score_fold(
-    sample: Sample,
+    sample: Observations,
     held_out: np.ndarray,
-    settings: Settings,
+    options: PathOptions,
     lambdas: np.ndarray,
     advance: Callable[[int], None],
 ) -> tuple[np.ndarray, np.ndarray]:
     """At each λ, the held-out rows' mean deviance, and whether the fit to the others converged."""
-    problem = sample.take(~held_out).problem(settings, "Outside one of the folds, y")
+    problem = sample.take(~held_out).problem(options, "Outside one of the folds, y")
     solver, test = Solver(problem, threaded=False), sample.take(held_out & (sample.weights > 0))
-    rows = settings.loss.on(test.y, test.weights / test.weights.sum(), test.offset)
+    rows = options.loss.on(test.y, test.weights / test.weights.sum(), test.offset)
     deviances, converged = [], []
     for batch in solve_path(solver, lambdas):
         for intercept, coef in zip(*problem.to_user(batch.coefs), strict=True):

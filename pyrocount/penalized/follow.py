@@ -6,12 +6,12 @@ import numpy as np
 
 from pyrocount.kernels.compiling import helper
 from pyrocount.penalized import newton, working_set
-from pyrocount.penalized.compiled import jit
-from pyrocount.penalized.coordinate import Coordinates
-from pyrocount.penalized.gradient import Data, evaluate, screen, write_gradient
+from pyrocount.penalized.coordinate import CoordinateDescent
+from pyrocount.penalized.gradient import Workspace, evaluate, screen, write_gradient
 from pyrocount.penalized.gram import Gram
-from pyrocount.penalized.state import N_PAST, State
+from pyrocount.penalized.state import N_PAST, SolverState
 from pyrocount.penalized.step import clip
+from pyrocount.penalized.tasks import jit
 
 _WORK_PER_CALL = 2e8  # Python sees Ctrl-C between calls
 # A longer jump in λ would bring in many columns that end at 0.
@@ -21,7 +21,12 @@ _STOPOVER_TOL = 4e-5
 
 @jit
 def follow(
-    D: Data, S: State, G: Gram, C: Coordinates, lambdas: np.ndarray, out: np.ndarray
+    D: Workspace,
+    S: SolverState,
+    G: Gram,
+    C: CoordinateDescent,
+    lambdas: np.ndarray,
+    out: np.ndarray,
 ) -> tuple[int, bool]:
     """Write to each λ's row of `out` whether it converged, the loss, and the coefficients.
 
@@ -62,7 +67,7 @@ def follow(
 
 
 @helper
-def _begin(S: State, lam: float, n_rows: int) -> None:
+def _begin(S: SolverState, lam: float, n_rows: int) -> None:
     """Set the penalties and the guess for `lam`, or for a stopover on the way to it."""
     notes = S.notes
     if working_set.FEW_COLUMNS < notes.n_usable > notes.size and notes.l1_ratio > 0:
@@ -98,7 +103,7 @@ def _begin(S: State, lam: float, n_rows: int) -> None:
 
 
 @helper
-def _remember(S: State) -> None:
+def _remember(S: SolverState) -> None:
     """Add the solution at the λ in hand to those that are extrapolated from."""
     notes, at = S.notes, S.notes.n_past % N_PAST
     if notes.next_lam != notes.lam or notes.n_past == 0:

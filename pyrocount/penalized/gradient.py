@@ -8,29 +8,29 @@ import numpy as np
 from numba.core.types import Tuple, float32, float64, int64
 
 from pyrocount.kernels.compiling import helper
-from pyrocount.penalized.columns import (
+from pyrocount.penalized.features import (
     BLOCK,
-    COLUMNS,
+    FEATURES,
     SKETCH_RANGE,
-    Columns,
+    Features,
     add_dots,
     add_products,
     dot,
     sparse_entries,
 )
-from pyrocount.penalized.compiled import INDICES, MATRIX, MAX_PARTS, VECTOR, Task, run, task
-from pyrocount.penalized.loss import LOSS_ROWS, Rows, total_loss
+from pyrocount.penalized.tasks import INDICES, MATRIX, MAX_PARTS, VECTOR, Task, run, task
+from pyrocount.penalized.unit_deviance import DEVIANCE_TERMS, DevianceTerms, total_loss
 
 # In steps of the sketch: its rounding, and that of a block's sum in float32.
 _SKETCH_ERROR = 0.5 + SKETCH_RANGE * (BLOCK + 2) * 2.0**-24
 _VALUES_PER_PART = 1 << 16  # less is not worth waking a thread for
 
 
-class Data(NamedTuple):
+class Workspace(NamedTuple):
     """The columns and the loss, with room for the work on them."""
 
-    X: Columns
-    rows: Rows
+    X: Features
+    rows: DevianceTerms
     row_task: Task
     column_task: Task
     chosen: np.ndarray  # columns
@@ -38,7 +38,7 @@ class Data(NamedTuple):
     rounded: np.ndarray  # the slopes in float32
 
     @classmethod
-    def of(cls, X: Columns, rows: Rows, threaded: bool) -> Data:
+    def of(cls, X: Features, rows: DevianceTerms, threaded: bool) -> Workspace:
         n_rows, n_dense = len(rows.y), len(X.dense)
         n_parts = min(max(n_rows // (4 * BLOCK), 1), MAX_PARTS)
         return cls(
@@ -52,14 +52,14 @@ class Data(NamedTuple):
         )
 
 
-_BY_ROWS = Tuple([COLUMNS, LOSS_ROWS, MATRIX, INDICES, INDICES, INDICES, VECTOR])
+_BY_ROWS = Tuple([FEATURES, DEVIANCE_TERMS, MATRIX, INDICES, INDICES, INDICES, VECTOR])
 _BY_COLUMNS = Tuple(
-    [COLUMNS, VECTOR, float32[::1], INDICES, int64, VECTOR, float64, float64, VECTOR]
+    [FEATURES, VECTOR, float32[::1], INDICES, int64, VECTOR, float64, float64, VECTOR]
 )
 
 
 @helper
-def evaluate(D: Data, members: np.ndarray, coef: np.ndarray, grad: np.ndarray) -> float:
+def evaluate(D: Workspace, members: np.ndarray, coef: np.ndarray, grad: np.ndarray) -> float:
     """The loss at `coef`. Its gradient is written for the `members`."""
     chosen, n_dense, n_nonzero = D.chosen, 0, 0
     for j in members:
@@ -117,7 +117,7 @@ def _evaluate_rows(first: int, last: int, arguments: Any) -> None:
 
 @helper
 def screen(
-    D: Data, position: np.ndarray, lasso: np.ndarray, strength: float, grad: np.ndarray
+    D: Workspace, position: np.ndarray, lasso: np.ndarray, strength: float, grad: np.ndarray
 ) -> None:
     """Write the gradient of each column that has no `position` in the working set.
 
@@ -136,7 +136,12 @@ def screen(
 
 @helper
 def write_gradient(
-    D: Data, columns: np.ndarray, grad: np.ndarray, lasso: np.ndarray, strength: float, error: float
+    D: Workspace,
+    columns: np.ndarray,
+    grad: np.ndarray,
+    lasso: np.ndarray,
+    strength: float,
+    error: float,
 ) -> None:
     """Write the gradient of these columns: exactly, unless `strength` is above 0 as in `screen`."""
     values = (D.X.dense.size + 4 * D.X.values.size) * columns.size // grad.size

@@ -11,17 +11,18 @@ from numba.core.types import Tuple, float64, int64
 from pyrocount.kernels.compiling import helper
 from pyrocount.penalized import active_set
 from pyrocount.penalized.active_set import Quadratic
-from pyrocount.penalized.columns import (
+from pyrocount.penalized.features import (
     BLOCK,
-    COLUMNS,
-    Columns,
+    FEATURES,
+    Features,
     dense_rows,
     dot,
     four_columns,
     inner,
     sparse_entries,
 )
-from pyrocount.penalized.compiled import (
+from pyrocount.penalized.step import STEP
+from pyrocount.penalized.tasks import (
     INDICES,
     MATRIX,
     MAX_PARTS,
@@ -30,7 +31,6 @@ from pyrocount.penalized.compiled import (
     run,
     task,
 )
-from pyrocount.penalized.step import STEP
 
 _PRODUCTS_PER_PART = 1 << 19  # less is not worth waking a thread for
 _RIDGE_DRIFT = 0.3
@@ -58,8 +58,8 @@ class Gram(NamedTuple):
 
 
 NO_GRAM = Gram.with_room(0, 0, False)
-GRAM_STEP = Tuple([COLUMNS, numba.typeof(NO_GRAM), STEP, INDICES, *[VECTOR] * 2, int64, float64])
-_MULTIPLY = Tuple([COLUMNS, INDICES, int64, int64, INDICES, VECTOR, MATRIX, MATRIX])
+GRAM_STEP = Tuple([FEATURES, numba.typeof(NO_GRAM), STEP, INDICES, *[VECTOR] * 2, int64, float64])
+_MULTIPLY = Tuple([FEATURES, INDICES, int64, int64, INDICES, VECTOR, MATRIX, MATRIX])
 
 
 @task(GRAM_STEP)
@@ -99,7 +99,7 @@ def _step(_first: int, _last: int, arguments: Any) -> None:
 
 
 @helper
-def _extend(X: Columns, G: Gram, members: np.ndarray, position: np.ndarray, known: int) -> None:
+def _extend(X: Features, G: Gram, members: np.ndarray, position: np.ndarray, known: int) -> None:
     """Fill in the rows and columns of ``members[known:]``."""
     gram, w, spare, n_dense, n_old = G.Q.gram, G.weights, G.spare, 0, 0
     for at in range(members.size):

@@ -21,15 +21,15 @@ from pyrocount.design import (
     require,
 )
 from pyrocount.design.checks import check_whole
-from pyrocount.penalized.loss import Loss, choose_loss
-from pyrocount.penalized.problem import Problem, Settings
+from pyrocount.penalized.problem import PathOptions, Problem
+from pyrocount.penalized.unit_deviance import UnitDeviance, choose_deviance
 
 MAX_RESULT_VALUES = 2**30
 _SMALL_VALUES = 200_000
 _SMALL_TOL, _LARGE_TOL = 1e-10, 4e-6
 
 
-class Sample(NamedTuple):
+class Observations(NamedTuple):
     """Checked rows."""
 
     matrix: DesignMatrix
@@ -37,10 +37,12 @@ class Sample(NamedTuple):
     weights: np.ndarray
     offset: np.ndarray
 
-    def take(self, rows: np.ndarray) -> Sample:
-        return Sample(self.matrix.take(rows), self.y[rows], self.weights[rows], self.offset[rows])
+    def take(self, rows: np.ndarray) -> Observations:
+        return Observations(
+            self.matrix.take(rows), self.y[rows], self.weights[rows], self.offset[rows]
+        )
 
-    def problem(self, settings: Settings, what: str = "y") -> Problem:
+    def problem(self, options: PathOptions, what: str = "y") -> Problem:
         """The solver's form of the rows that have weight. The matrix is used up."""
         counted = self.weights > 0
         if not self.y[counted].any():
@@ -48,7 +50,7 @@ class Sample(NamedTuple):
                 f"{what} is 0 in every row that has weight, so the best log mean is minus "
                 "infinity. There must be an outcome above 0."
             )
-        return Problem.of(*(self if counted.all() else self.take(counted)), settings)
+        return Problem.of(*(self if counted.all() else self.take(counted)), options)
 
 
 class Grid(NamedTuple):
@@ -62,7 +64,7 @@ class Request(NamedTuple):
     """All but the rows of a call of `elastic_net`."""
 
     spec: DesignSpec
-    settings: Settings
+    options: PathOptions
     grid: Grid
     inputs: dict[str, str | None]  # of offset and exposure, those given: a column, or None
 
@@ -88,9 +90,9 @@ def read_request(
     reference: Mapping[str, Any] | None,
     tol: float | None,
     max_iter: int,
-) -> tuple[Sample, Request]:
+) -> tuple[Observations, Request]:
     """Check the arguments of `elastic_net`."""
-    loss = choose_loss(family, power, concentration)
+    loss = choose_deviance(family, power, concentration)
     _check_range("l1_ratio", l1_ratio, 0, 1, closed=True)
     check_whole("max_iter", max_iter, 1)
     if not isinstance(intercept, bool | np.bool_):
@@ -103,7 +105,7 @@ def read_request(
         tol = _SMALL_TOL if size <= _SMALL_VALUES else _LARGE_TOL
     _check_range("tol", tol, 0, 1)
     factors = _read_penalty_factor(penalty_factor, spec)
-    settings = Settings(
+    options = PathOptions(
         loss,
         float(l1_ratio),
         factors,
@@ -116,7 +118,7 @@ def read_request(
     )
     grid = _read_grid(lambdas, n_lambdas, lambda_min_ratio, sample.matrix.shape)
     inputs = {role: x if isinstance(x, str) else None for role, x in given.items() if x is not None}
-    return sample, Request(spec, settings, grid, inputs)
+    return sample, Request(spec, options, grid, inputs)
 
 
 def _read_sample(
@@ -124,9 +126,9 @@ def _read_sample(
     y: Any,
     given: dict[str, Any],
     weights: Any,
-    loss: Loss,
+    loss: UnitDeviance,
     reference: Mapping[str, Any] | None,
-) -> tuple[DesignSpec, Sample]:
+) -> tuple[DesignSpec, Observations]:
     design = build_design(None, predictors_of(X, y, *given.values(), weights), reference=reference)
     check_reference(reference, [design.spec])
     n_rows, n_columns = design.matrix.shape
@@ -154,7 +156,7 @@ def _read_sample(
         log_exposure = np.log(np.where(exposed, exposure, 1.0))
         offset = offset + log_exposure
         weights = weights * exposed * loss.exposure_weights(log_exposure)
-    return design.spec, Sample(design.matrix, y, weights, offset)
+    return design.spec, Observations(design.matrix, y, weights, offset)
 
 
 def read_scales(X: Any, n_rows: int, offset: Any, exposure: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -9,12 +9,12 @@ from __future__ import annotations
 import numpy as np
 
 from pyrocount.kernels.compiling import helper
-from pyrocount.penalized.compiled import pasted, run
-from pyrocount.penalized.coordinate import SWEEP_STEP, Coordinates
-from pyrocount.penalized.gradient import Data, evaluate
+from pyrocount.penalized.coordinate import SWEEP_STEP, CoordinateDescent
+from pyrocount.penalized.gradient import Workspace, evaluate
 from pyrocount.penalized.gram import GRAM_STEP, Gram
-from pyrocount.penalized.state import State
+from pyrocount.penalized.state import SolverState
 from pyrocount.penalized.step import Step, worst_violation
+from pyrocount.penalized.tasks import pasted, run
 
 # Sweeps leave a few of thousands of columns well behind the rest, so steps aim this far below tol.
 _MARGIN = 4.0
@@ -22,7 +22,7 @@ _COLUMNS_PER_STEP = 15  # a new Gram matrix costs about a step for every so many
 
 
 @helper
-def _search(D: Data, S: State, members: np.ndarray, tries: int) -> int:
+def _search(D: Workspace, S: SolverState, members: np.ndarray, tries: int) -> int:
     """Shorten the step to `trial` until the objective falls, and take it.
 
     Returns the number of tries, or 0 if none succeeded and `coef` stays.
@@ -50,7 +50,7 @@ def _search(D: Data, S: State, members: np.ndarray, tries: int) -> int:
 
 
 @pasted
-def solve(D: Data, S: State, G: Gram, C: Coordinates, tol: float) -> bool:
+def solve(D: Workspace, S: SolverState, G: Gram, C: CoordinateDescent, tol: float) -> bool:
     """Move ``S.coef`` until the KKT conditions hold within `tol` on the working set."""
     notes, members, curvature = S.notes, S.members[: S.notes.size], D.rows.curvature
     step = here = Step(members, S.coef, S.grad, S.lasso, S.ridge, S.lower, S.upper)

@@ -52,7 +52,7 @@ class ElasticNetPath:
         self._problem, self._spec = problem, request.spec
         self._inputs = request.inputs
         self.uses_offset, self.uses_exposure = "offset" in self._inputs, "exposure" in self._inputs
-        self.family, self.l1_ratio = request.settings.loss.family, request.settings.l1_ratio
+        self.family, self.l1_ratio = request.options.loss.family, request.options.l1_ratio
         solver = Solver(problem)
         self.lambda_max = solver.lambda_max
         self.lambdas = request.grid.values * (self.lambda_max if request.grid.relative else 1)
@@ -175,7 +175,7 @@ class ElasticNetPath:
 
         If `standardized`, a coefficient is shown per standard deviation of its column.
         """
-        from pyrocount.penalized.plots import plot_path
+        from pyrocount.penalized.path_plots import plot_path
 
         order, _, sd, _ = self._problem.scaling
         scale = sd[np.argsort(order)] if standardized else None
@@ -247,7 +247,7 @@ def elastic_net(
         (-1.0845508, array([0.4114909]))
     """
     sample, request = read_request(**locals())
-    problem = sample.problem(request.settings)
+    problem = sample.problem(request.options)
     del sample  # frees a sparse matrix's copy by rows
     path = ElasticNetPath(problem, request)
     warn_unless(path.converged, path.lambdas)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pyrocount.penalized.columns import scaled_columns
+from pyrocount.penalized.features import scaled_features
 from pyrocount.penalized.solver import Solutions, Solver
 
 _ROWS_PER_LAMBDA = 100  # with fewer λs, finding the components costs more than it saves
@@ -24,7 +24,7 @@ def solve_path(solver: Solver, lambdas: np.ndarray) -> Iterator[Solutions]:
     problem = solver.problem
     n_dense, n_rows = problem.X.dense.shape
     is_bounded = np.isfinite([problem.lower[1:], problem.upper[1:]]).any()
-    if problem.settings.l1_ratio == 0 and not is_bounded:
+    if problem.options.l1_ratio == 0 and not is_bounded:
         ridge = problem.ridge[1 : n_dense + 1]
         (rotated,) = np.nonzero((ridge > 0) & (ridge < np.inf))
         if n_rows <= min(len(rotated) / 2, solver.max_gram, _ROWS_PER_LAMBDA * len(lambdas)):
@@ -55,12 +55,12 @@ def _starts(solver: Solver, lambdas: np.ndarray, rotated: np.ndarray) -> Iterato
     dense, ones = np.concatenate([X.dense[kept[1:] - 1], components]), np.ones(len(penalty))
     reduced = dataclasses.replace(
         problem,
-        X=scaled_columns(dense, X.start, X.rows, X.values.copy(), 0 * ones, ones),
+        X=scaled_features(dense, X.start, X.rows, X.values.copy(), 0 * ones, ones),
         lasso=penalty,
         ridge=penalty,
         lower=-np.inf * ones,
         upper=np.inf * ones,
-        settings=problem.settings._replace(tol=problem.settings.tol / 4),
+        options=problem.options._replace(tol=problem.options.tol / 4),
     )
     path = np.concatenate([s.coefs for s in Solver(reduced, solver.threaded).follow(lambdas)])
     for coefs in np.array_split(path, len(path) * len(problem.ridge) // _CHUNK_VALUES + 1):

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pyrocount.kernels.threads import is_forked
-from pyrocount.penalized.coordinate import NO_COORDINATES, Coordinates
+from pyrocount.penalized.coordinate import NO_DESCENT, CoordinateDescent
 from pyrocount.penalized.follow import follow
-from pyrocount.penalized.gradient import Data
+from pyrocount.penalized.gradient import Workspace
 from pyrocount.penalized.gram import NO_GRAM, Gram
 from pyrocount.penalized.problem import Problem
-from pyrocount.penalized.state import State
+from pyrocount.penalized.state import SolverState
 
 _MAX_RESCALINGS = 30
 _BATCH_VALUES = 1 << 14
@@ -42,13 +42,13 @@ class Solver:
     """
 
     def __init__(self, problem: Problem, threaded: bool = True) -> None:
-        X, settings = problem.X, problem.settings
+        X, options = problem.X, problem.options
         self.problem, self.threaded = problem, threaded and not is_forked()
-        self._rows = settings.loss.on(problem.y, problem.weights, problem.offset)
-        self._data = Data.of(X, self._rows, self.threaded)
-        self._state = S = State.with_room(len(problem.lasso))
+        self._rows = options.loss.on(problem.y, problem.weights, problem.offset)
+        self._data = Workspace.of(X, self._rows, self.threaded)
+        self._state = S = SolverState.with_room(len(problem.lasso))
         self._notes = notes = S.notes
-        notes["l1_ratio"], notes["max_steps"] = settings.l1_ratio, settings.max_iter
+        notes["l1_ratio"], notes["max_steps"] = options.l1_ratio, options.max_iter
         notes["max_gram"] = self.max_gram = max_gram_size(X.dense.size + X.values.size)
         notes["use_gram"] = True
         self._make_room()
@@ -56,16 +56,16 @@ class Solver:
         S.lower[:], S.upper[:] = problem.lower, problem.upper
         S.lower[0], S.upper[0] = -np.inf, np.inf  # the loss is scaled with an intercept
         self._fit_unpenalized()
-        if not settings.intercept:
+        if not options.intercept:
             S.lower[0] = S.upper[0] = 0.0
             self.jump(math.inf, np.zeros(len(S.coef)))
             self.move(0.0)
-        self._penalize(problem.lasso, settings.tol)
+        self._penalize(problem.lasso, options.tol)
         self.jump(math.inf, S.coef)
         penalized = S.unit_lasso > 0
         pull = np.abs(S.grad[penalized])
         largest = (pull / S.unit_lasso[penalized]).max() if (pull > 1e-12).any() else 1.0
-        self.lambda_max = largest / max(settings.l1_ratio, _RIDGE_L1_RATIO)
+        self.lambda_max = largest / max(options.l1_ratio, _RIDGE_L1_RATIO)
         notes["lam"] = notes["lambda_max"] = self.lambda_max
 
     @property
@@ -106,7 +106,7 @@ class Solver:
         top = rows.offset.max()
         log_exposure = top + math.log((rows.weights * np.exp(rows.offset - top)).sum())
         coef[0] = math.log((rows.weights * rows.y).sum()) - log_exposure
-        self._penalize(np.where(problem.lasso == 0, 0.0, np.inf), min(problem.settings.tol, 1e-12))
+        self._penalize(np.where(problem.lasso == 0, 0.0, np.inf), min(problem.options.tol, 1e-12))
         self.jump(math.inf, coef)
         curvature = rows.curvature.sum()
         for _ in range(_MAX_RESCALINGS):  # the first curvature is that of a mere guess
@@ -129,10 +129,10 @@ class Solver:
     def _make_room(self) -> None:
         """Only the method in use holds memory, and only it needs to be compiled."""
         notes, rows, n_columns = self._notes, self._rows, len(self._state.coef)
-        self._room, notes["known"] = (NO_GRAM, NO_COORDINATES), 0
+        self._room, notes["known"] = (NO_GRAM, NO_DESCENT), 0
         if notes["use_gram"]:
             size = min(notes["size"] * 3 // 2 + 100, self.max_gram, n_columns)
-            self._room = Gram.with_room(size, len(rows.y), self.threaded), NO_COORDINATES
+            self._room = Gram.with_room(size, len(rows.y), self.threaded), NO_DESCENT
         else:
             n_values = self.problem.X.values.size
-            self._room = NO_GRAM, Coordinates.with_room(rows.slope, n_columns, n_values)
+            self._room = NO_GRAM, CoordinateDescent.with_room(rows.slope, n_columns, n_values)

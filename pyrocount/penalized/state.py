@@ -40,7 +40,7 @@ _NOTES = np.dtype(
 )
 
 
-class State(NamedTuple):
+class SolverState(NamedTuple):
     """The current solution and room to work in. Vectors are indexed by column."""
 
     coef: np.ndarray
@@ -63,7 +63,7 @@ class State(NamedTuple):
     notes: Any  # a record
 
     @classmethod
-    def with_room(cls, n_columns: int) -> State:
+    def with_room(cls, n_columns: int) -> SolverState:
         vectors, indices = np.zeros((12, n_columns)), np.zeros((2, n_columns), np.int64)
         past = np.zeros((N_PAST, 2, n_columns)), *np.zeros((2, N_PAST))
         return cls._make([*vectors, *indices, *past, np.zeros(1, _NOTES)[0]])

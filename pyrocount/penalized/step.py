@@ -8,7 +8,7 @@ import numpy as np
 from numba.core import types
 
 from pyrocount.kernels.compiling import helper
-from pyrocount.penalized.compiled import INDICES, VECTOR, inline
+from pyrocount.penalized.tasks import INDICES, VECTOR, inline
 
 
 class Step(NamedTuple):

@@ -5,17 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from pyrocount.kernels.compiling import helper
-from pyrocount.penalized.columns import Columns
-from pyrocount.penalized.state import State
+from pyrocount.penalized.features import Features
+from pyrocount.penalized.state import SolverState
 
 FEW_COLUMNS = 32
 """Up to here, screening costs more than it saves."""
 
-_SPARSE_PER_SWEEP = 32  # a Gram matrix of so many sparse columns is worth a sweep for each λ
+# A Gram matrix may always hold the first number of sparse columns. On tall data it may hold the
+# second for each sweep that a λ has needed.
+_FEW_SPARSE, _SPARSE_PER_SWEEP = 256, 32
 
 
 @helper
-def enlist(S: State, grad: np.ndarray, share: float, slack: float) -> bool:
+def enlist(S: SolverState, grad: np.ndarray, share: float, slack: float) -> bool:
     """Bring in the columns whose `grad` beats a `share` of their penalty by `slack`, if any."""
     size = before = S.notes.size
     for j in range(grad.size):
@@ -28,7 +30,7 @@ def enlist(S: State, grad: np.ndarray, share: float, slack: float) -> bool:
 
 
 @helper
-def admit(S: State) -> None:
+def admit(S: SolverState) -> None:
     """Bring in the columns likely to enter at the next λ, by a strong rule."""
     notes, lam = S.notes, S.notes.next_lam
     share = 1 - min(abs(notes.lam - lam) / lam, 0.5) * (0.5 if notes.n_past > 1 else 1)
@@ -39,13 +41,14 @@ def admit(S: State) -> None:
 
 
 @helper
-def choose_method(X: Columns, S: State, n_rows: int) -> None:
+def choose_method(X: Features, S: SolverState, n_rows: int) -> None:
     """A Gram matrix for a small working set, and coordinate descent for a large one."""
     notes, n_sparse = S.notes, 0
     for j in S.members[: notes.size]:
         n_sparse += j > len(X.dense)
     is_small = notes.size <= min(notes.max_gram, 2 * n_rows)
-    notes.use_gram = is_small and n_sparse <= _SPARSE_PER_SWEEP * max(notes.most_sweeps, 8)
+    most_sparse = max(_FEW_SPARSE, min(_SPARSE_PER_SWEEP * notes.most_sweeps, n_rows // 4))
+    notes.use_gram = is_small and n_sparse <= most_sparse
     if not notes.use_gram and notes.known < notes.size:  # sweeps then read memory in order
         at = 0
         for j in range(S.position.size):

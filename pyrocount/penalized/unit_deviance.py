@@ -12,7 +12,7 @@ from pyrocount.families.formulas import deviance
 from pyrocount.kernels.ops import Real
 from pyrocount.kernels.simd.kernel import ROWS, SHARED, call_kernel, kernel
 from pyrocount.kernels.simd.memory import FLOAT64
-from pyrocount.penalized.compiled import MATRIX, MAX_PARTS, VECTOR, jit
+from pyrocount.penalized.tasks import MATRIX, MAX_PARTS, VECTOR, jit
 
 _FAMILIES = ("poisson", "tweedie", "gamma", "nb2")
 
@@ -21,7 +21,7 @@ def weighted_loss(y: Real, eta: Real, w: Real, family: str, parameter: Real, fac
     return deviance(y, family, eta, True, parameter) * (w * (0.5 * factor))
 
 
-class Rows(NamedTuple):
+class DevianceTerms(NamedTuple):
     """The loss over a set of rows, and its derivatives at the latest log means."""
 
     kernel: int
@@ -36,10 +36,12 @@ class Rows(NamedTuple):
     totals: np.ndarray  # per thread: its sum
 
 
-LOSS_ROWS = types.NamedTuple([types.int64, *[VECTOR] * 7, types.int64[:, ::1], MATRIX], Rows)
+DEVIANCE_TERMS = types.NamedTuple(
+    [types.int64, *[VECTOR] * 7, types.int64[:, ::1], MATRIX], DevianceTerms
+)
 
 
-class Loss(NamedTuple):
+class UnitDeviance(NamedTuple):
     """A family, with its power or concentration."""
 
     family: str
@@ -54,15 +56,17 @@ class Loss(NamedTuple):
         power = {"tweedie": self.parameter, "gamma": 2.0}.get(self.family, 1.0)
         return np.exp((power - 1) * log_exposure)
 
-    def on(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> Rows:
+    def on(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> DevianceTerms:
         args, outputs = (ROWS, ROWS, ROWS, self.family, SHARED, SHARED), ((), (1,), (1, 1))
         address = kernel(weighted_loss, args, outputs, summed=((),)).address
         scalars = np.array([self.parameter]), np.ones(1)
         room = np.full((MAX_PARTS, 16), FLOAT64, np.int64), np.zeros((MAX_PARTS, 8))
-        return Rows._make([address, y, weights, offset, *np.empty((2, len(y))), *scalars, *room])
+        return DevianceTerms._make(
+            [address, y, weights, offset, *np.empty((2, len(y))), *scalars, *room]
+        )
 
 
-def choose_loss(family: str, power: Any, concentration: Any) -> Loss:
+def choose_deviance(family: str, power: Any, concentration: Any) -> UnitDeviance:
     """Check the family and its parameter."""
     if family not in _FAMILIES:
         raise ValueError(f"family must be one of {_FAMILIES}, got {family!r}.")
@@ -78,11 +82,11 @@ def choose_loss(family: str, power: Any, concentration: Any) -> Loss:
         )
     if family == "nb2" and not 0 < float(concentration) <= math.inf:
         raise ValueError(f"concentration must be positive, got {concentration!r}.")
-    return Loss(family, float(given[family][1]) if family in given else 0.0)
+    return UnitDeviance(family, float(given[family][1]) if family in given else 0.0)
 
 
 @jit
-def total_loss(rows: Rows, start: int, stop: int, thread: int) -> float:
+def total_loss(rows: DevianceTerms, start: int, stop: int, thread: int) -> float:
     """The loss of these rows, whose log means are in ``rows.slope`` and give way to the slopes."""
     operands, skip = rows.operands[thread], 8 * start
     operands[0] = rows.y.ctypes.data + skip

@@ -13,7 +13,7 @@ from numba.core import types
 
 from pyrocount.design import DesignMatrix
 from pyrocount.kernels.compiling import helper
-from pyrocount.penalized.compiled import MATRIX, VECTOR, inline, jit, pasted
+from pyrocount.penalized.tasks import MATRIX, VECTOR, inline, jit, pasted
 
 BLOCK = 1024
 """Rows at a time: a block is read from memory once and then used from the cache."""
@@ -21,7 +21,7 @@ BLOCK = 1024
 SKETCH_RANGE = 32767
 
 
-class Columns(NamedTuple):
+class Features(NamedTuple):
     ones: np.ndarray  # one block of the intercept
     dense: np.ndarray  # (column, row)
     sketch: np.ndarray  # `dense` rounded to int16, for screening at a quarter of the traffic
@@ -32,7 +32,7 @@ class Columns(NamedTuple):
 
 
 _SPARSE = types.uint64[::1], types.uint32[::1], VECTOR
-COLUMNS = types.NamedTuple([VECTOR, MATRIX, types.int16[:, ::1], VECTOR, *_SPARSE], Columns)
+FEATURES = types.NamedTuple([VECTOR, MATRIX, types.int16[:, ::1], VECTOR, *_SPARSE], Features)
 
 
 class Scaling(NamedTuple):
@@ -46,7 +46,7 @@ class Scaling(NamedTuple):
 
 def standardize(
     matrix: DesignMatrix, weights: np.ndarray, intercept: bool
-) -> tuple[Columns, Scaling]:
+) -> tuple[Features, Scaling]:
     """Rearrange `matrix`, whose dense columns are overwritten."""
     n_rows, n_columns = matrix.shape
     mean, variance = matrix.moments(weights)
@@ -71,27 +71,27 @@ def standardize(
     constant, shift = variance[order] == 0, mean[order]
     sd = np.sqrt(np.where(constant, 1.0, variance[order]))
     shift[len(dense) :] = 0.0
-    X = scaled_columns(dense, start.astype(np.uint64), rows.view(np.uint32), values, shift, sd)
+    X = scaled_features(dense, start.astype(np.uint64), rows.view(np.uint32), values, shift, sd)
     return X, Scaling(order, shift, sd, constant)
 
 
-def scaled_columns(
+def scaled_features(
     dense: np.ndarray,
     start: np.ndarray,
     rows: np.ndarray,
     values: np.ndarray,
     shift: np.ndarray,
     sd: np.ndarray,
-) -> Columns:
+) -> Features:
     """Shift and scale `dense` and `values` in place, and add the sketch."""
     sketch = np.empty(dense.shape, np.int16), np.empty(len(dense))
-    X = Columns(np.ones(BLOCK), np.ascontiguousarray(dense), *sketch, start, rows, values)
+    X = Features(np.ones(BLOCK), np.ascontiguousarray(dense), *sketch, start, rows, values)
     _rescale(X, shift, sd)
     return X
 
 
 @jit
-def _rescale(X: Columns, shift: np.ndarray, sd: np.ndarray) -> None:
+def _rescale(X: Features, shift: np.ndarray, sd: np.ndarray) -> None:
     for j in range(len(X.dense)):
         x, sketch, center, factor = X.dense[j], X.sketch[j], shift[j], 1 / sd[j]
         largest = 0  # an integer maximum is vectorised
@@ -109,13 +109,13 @@ def _rescale(X: Columns, shift: np.ndarray, sd: np.ndarray) -> None:
 
 
 @pasted  # with no reference counts, a call could not return an array
-def dense_rows(X: Columns, j: int, start: int, stop: int) -> np.ndarray:
+def dense_rows(X: Features, j: int, start: int, stop: int) -> np.ndarray:
     """At most a block of a dense column or of the intercept."""
     return X.ones[: stop - start] if j == 0 else X.dense[j - 1, start:stop]
 
 
 @inline
-def sparse_entries(X: Columns, j: int) -> tuple[np.ndarray, np.ndarray]:
+def sparse_entries(X: Features, j: int) -> tuple[np.ndarray, np.ndarray]:
     first, last = X.start[j - len(X.dense) - 1], X.start[j - len(X.dense)]
     return X.rows[first:last], X.values[first:last]
 
@@ -129,7 +129,7 @@ def inner(a: np.ndarray, b: np.ndarray, size: int) -> float:
 
 
 @inline
-def dot(X: Columns, j: int, v: np.ndarray) -> float:
+def dot(X: Features, j: int, v: np.ndarray) -> float:
     """Column j > 0 times `v`."""
     if j <= len(X.dense):
         return inner(X.dense[j - 1], v, v.size)
@@ -141,7 +141,7 @@ def dot(X: Columns, j: int, v: np.ndarray) -> float:
 
 
 @inline
-def four_columns(X: Columns, chosen: np.ndarray, at: int, start: int, stop: int) -> tuple:
+def four_columns(X: Features, chosen: np.ndarray, at: int, start: int, stop: int) -> tuple:
     """Rows of the dense columns ``chosen[at:at + 4]``; past the end, the last one again."""
     last = chosen.size - 1
     return (
@@ -154,7 +154,7 @@ def four_columns(X: Columns, chosen: np.ndarray, at: int, start: int, stop: int)
 
 @helper
 def add_products(
-    X: Columns, chosen: np.ndarray, coef: np.ndarray, start: int, out: np.ndarray
+    X: Features, chosen: np.ndarray, coef: np.ndarray, start: int, out: np.ndarray
 ) -> None:
     """Add the `chosen` dense columns times their `coef`, from row `start` on, to `out`."""
     for at in range(0, chosen.size, 4):
@@ -169,7 +169,7 @@ def add_products(
 
 
 @helper
-def add_dots(X: Columns, chosen: np.ndarray, v: np.ndarray, start: int, out: np.ndarray) -> None:
+def add_dots(X: Features, chosen: np.ndarray, v: np.ndarray, start: int, out: np.ndarray) -> None:
     """Add each `chosen` dense column, from row `start` on, times `v` to its entry of `out`."""
     for at in range(0, chosen.size, 4):
         x0, x1, x2, x3 = four_columns(X, chosen, at, start, start + v.size)
