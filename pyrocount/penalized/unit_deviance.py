@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.core import types
 
+from pyrocount.families import get_family
 from pyrocount.families.formulas import deviance
 from pyrocount.kernels.ops import Real
 from pyrocount.kernels.simd.kernel import ROWS, SHARED, call_kernel, kernel
@@ -49,12 +50,13 @@ class UnitDeviance(NamedTuple):
 
     @property
     def needs_positive(self) -> bool:
-        return self.family == "gamma" or (self.family == "tweedie" and self.parameter == 2)
+        family = get_family(self.family)
+        return not family.has_zeros or (family.deviance_parameter, self.parameter) == ("power", 2)
 
     def exposure_weights(self, log_exposure: np.ndarray) -> Any:
-        """What an exposure multiplies a row's weight by: it divides a total's dispersion."""
-        power = {"tweedie": self.parameter, "gamma": 2.0}.get(self.family, 1.0)
-        return np.exp((power - 1) * log_exposure)
+        """What an exposure multiplies a row's weight by: the inverse of its dispersion's factor."""
+        powers = get_family(self.family).exposure_powers({"power": self.parameter})
+        return np.exp(-powers.get("dispersion", 0.0) * log_exposure)
 
     def on(self, y: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> DevianceTerms:
         args, outputs = (ROWS, ROWS, ROWS, self.family, SHARED, SHARED), ((), (1,), (1, 1))
