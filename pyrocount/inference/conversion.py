@@ -100,7 +100,8 @@ class Conversion:
         trace, results = self._program.trace(self._given(point)), {}
         for name, site in self._sites.items():
             if is_data(site):
-                y, mask = trace.nodes[name]["value"], mask_of(trace.nodes[name])
+                run: Site = trace.nodes[name]
+                y, mask = run["value"], mask_of(run)
                 mask = mask.any(dims) if (dims := self._program.label_dims(mask)) else mask
                 results["y", name] = y.expand(_shape(site))
                 results["mask", name] = mask.expand(_batch_shape(site))
@@ -167,7 +168,7 @@ class Conversion:
             group: self._labels.dataset(group, variables, self._masks)
             for group, variables in values.items()
         }
-        groups["posterior"].attrs |= attrs
+        groups["posterior"].attrs.update(attrs)
         return {group: data for group, data in groups.items() if data.data_vars}
 
     def select(self, posterior: xr.Dataset, sites: Container[str]) -> xr.Dataset:

@@ -168,7 +168,8 @@ def _check(proposals: _Proposals, runs: list[slice], log_ratios: np.ndarray) -> 
             power *= x
     mean = raw[1, [0, 1, 1]]
     second, third, fourth = (
-        sum(comb(n, k) * raw[k] * (-mean) ** (n - k) for k in range(n + 1)) for n in (2, 3, 4)
+        np.sum([comb(n, k) * raw[k] * (-mean) ** (n - k) for k in range(n + 1)], 0)
+        for n in (2, 3, 4)
     )
     own_sd, sd = np.sqrt(abs(second[:2]))
     # By Cornish and Fisher, skew γ moves each end of mean ± 2 sds by γ/2 sds.

@@ -82,7 +82,7 @@ class Program(NamedTuple):
                 (term.sum() for term in terms.values()), torch.zeros((), dtype=torch.float64)
             )
         for name, term in terms.items():
-            trace.nodes[name].update(log_prob=term, unscaled_log_prob=term)
+            trace.nodes[name].update({"log_prob": term, "unscaled_log_prob": term})
         return TraceEinsumEvaluator(trace, True, self.nesting).log_prob(trace)
 
     def log_likelihoods(self, trace: poutine.Trace) -> dict[str, Tensor]:
