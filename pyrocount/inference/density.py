@@ -85,6 +85,7 @@ class Density:
             result[0] = np.nan
             if not errors:
                 try:
+                    torch.get_num_threads()  # only this gives a new thread the user's setting
                     result[0], slope[:] = function(numpy_view(x, size).copy())
                 except BaseException as error:  # it cannot cross C frames; Ctrl-C is one too
                     errors.append(error)

@@ -165,7 +165,7 @@ def single_precision():
     "model",
     [
         *(scalar_priors, vector_priors, likelihoods, masks_and_scales, python_loop, enumerated),
-        *(markov, kalman, reparametrised, Network(), gaussian_process, single_precision),
+        *(markov, kalman, reparametrised, cosine, Network(), gaussian_process, single_precision),
     ],
 )
 def test_model_is_compiled_and_equals_pyro(model):

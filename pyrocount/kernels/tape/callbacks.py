@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pyrocount.kernels import torch_private
 from pyrocount.kernels.addresses import numpy_view
 from pyrocount.kernels.tape.graph import Graph
+from pyrocount.kernels.tape.shadows import real_form, real_shape
 from pyrocount.kernels.tape.values import Value
 
 OUTSIDE_DOMAIN = ValueError, torch.linalg.LinAlgError
@@ -49,12 +53,54 @@ def call_back(
     return Value(graph, out + np.arange(size))
 
 
+def operation_on_numbers(
+    operation: Any, args: Sequence[Any], kwargs: dict[str, Any], varies: Callable[[Tensor], bool]
+) -> Callable[[np.ndarray], list[Tensor]]:
+    """An ATen operation as a function of the flat numbers of its tensors that vary."""
+    names, arguments = list(kwargs), [*args, *kwargs.values()]
+    tensors = tensors_in(arguments)
+    constants = [None if varies(x) else x.detach().clone() for x in tensors]
+    shapes = [real_shape(x) for x in tensors if varies(x)]
+    dtypes = [x.dtype for x in tensors if varies(x)]
+    template, count = map_tensors(lambda _: torch.empty(0), arguments), len(args)
+    mutates = torch_private.is_mutating(operation)
+
+    def run(flat: np.ndarray) -> list[Tensor]:
+        live = map(_tensor, split(flat, shapes), dtypes)
+        given = (next(live) if x is None else x.clone() if mutates else x for x in constants)
+        filled = map_tensors(lambda _: next(given), template)
+        return tensors_in(
+            operation(*filled[:count], **dict(zip(names, filled[count:], strict=True)))
+        )
+
+    return run
+
+
+def _tensor(numbers: np.ndarray, dtype: torch.dtype) -> Tensor:
+    x = torch.from_numpy(numbers)
+    return (torch.view_as_complex(x) if dtype.is_complex else x).to(dtype)
+
+
+def tensors_in(x: Any) -> list[Tensor]:
+    if isinstance(x, (list, tuple)):
+        return [tensor for each in x for tensor in tensors_in(each)]
+    return [x] if isinstance(x, Tensor) else []
+
+
+def map_tensors(function: Callable[[Tensor], Any], x: Any) -> Any:
+    if isinstance(x, (list, tuple)):
+        return [map_tensors(function, each) for each in x]
+    return function(x) if isinstance(x, Tensor) else x
+
+
 def flatten(tensors: Sequence[Tensor]) -> np.ndarray:
-    return np.concatenate([x.detach().double().numpy(force=True).ravel() for x in tensors])
+    return np.concatenate(
+        [real_form(x.detach()).double().numpy(force=True).ravel() for x in tensors]
+    )
 
 
 def split(flat: np.ndarray, shapes: Sequence[Sequence[int]]) -> list[np.ndarray]:
     """The last axis as arrays of these shapes."""
-    ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
     parts = zip(np.split(flat, ends[:-1], -1), shapes, strict=False)
     return [part.reshape((*flat.shape[:-1], *shape)) for part, shape in parts]

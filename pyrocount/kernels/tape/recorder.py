@@ -1,15 +1,9 @@
-"""Watches a function run on real tensors, and records the operations that depend on its input.
-
-Each storage that holds such a result has a shadow, with the position of each element. A view reads
-the shadow through its own strides and an in-place operation writes it, so aliases take care of
-themselves. Any other tensor is a constant.
-"""
+"""Watches a function run on real tensors, and records the operations that depend on its input."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -20,33 +14,25 @@ from torch.overrides import TorchFunctionMode
 
 from pyrocount.kernels import torch_private
 from pyrocount.kernels.simd.launch import launch
-from pyrocount.kernels.tape import linalg, values  # noqa: F401  (it registers its rules)
-from pyrocount.kernels.tape.callbacks import call_back, split
+from pyrocount.kernels.tape import values
+from pyrocount.kernels.tape.callbacks import (
+    call_back,
+    map_tensors,
+    operation_on_numbers,
+    split,
+    tensors_in,
+)
 from pyrocount.kernels.tape.elementwise import FLAG_RULES, truncate
+from pyrocount.kernels.tape.fourier import COMPLEX_RULES, pair
 from pyrocount.kernels.tape.graph import SHIFT, Graph
 from pyrocount.kernels.tape.moves import SHAPE_ONLY
 from pyrocount.kernels.tape.reductions import total
 from pyrocount.kernels.tape.rules import RULES
+from pyrocount.kernels.tape.shadows import Shadows, is_plain, real_shape
 from pyrocount.kernels.tape.values import Value
 
 _INDICES = {"index", "indices", "mask"}
 _READS_VALUE = "it reads a tensor's value into Python, as `if`, `item`, `float` and `numpy` do"
-
-
-def _tensors(x: Any) -> list[Tensor]:
-    if isinstance(x, (list, tuple)):
-        return [tensor for each in x for tensor in _tensors(each)]
-    return [x] if isinstance(x, Tensor) else []
-
-
-def _map(function: Callable[[Tensor], Any], x: Any) -> Any:
-    if isinstance(x, (list, tuple)):
-        return [_map(function, each) for each in x]
-    return function(x) if isinstance(x, Tensor) else x
-
-
-def _is_plain(x: Tensor) -> bool:
-    return x.is_cpu and x.layout == torch.strided and not x.is_complex()
 
 
 @functools.cache
@@ -76,50 +62,20 @@ class Recorder(torch_private.DispatchMode):
         self.callbacks: dict[int, str] = {}
         self.calls: list[Any] = []
         self.coarse = False
-        self._shadows: Any = weakref.WeakKeyDictionary()
+        self._shadows = Shadows(graph)
+        self.read, self.varies = self._shadows.read, self._shadows.varies
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         with _Escapes(self), self:
             yield
 
-    def _positions(self, x: Tensor) -> np.ndarray | None:
-        if not _is_plain(x) or not x.numel() or not torch_private.has_storage(x):
-            return None
-        shadow = self._shadows.get(x.untyped_storage())
-        if shadow is None:
-            return None
-        strides = [8 * stride for stride in x.stride()]
-        return np.ndarray(x.shape, np.int64, shadow, 8 * x.storage_offset(), strides)
-
-    def varies(self, x: Tensor) -> bool:
-        positions = self._positions(x)
-        return positions is not None and (positions.item(0) > 0 or positions.max() > 0)
-
-    def read(self, x: Tensor, copy: bool = False) -> Value:
-        positions = self._positions(x)
-        if positions is not None and (positions.item(0) > 0 or positions.max() > 0):
-            return Value(self.graph, positions)
-        if not _is_plain(x):
-            raise NotImplementedError
-        return Value(self.graph, x.detach().to(torch.float64, copy=copy).numpy(force=True))
-
     def write(self, x: Tensor, value: Value, fresh: bool = True) -> None:
-        if not x.numel() or (value.known and self._positions(x) is None):
-            return
-        if not _is_plain(x):
-            self.obstacle = "it computes with complex, sparse or GPU tensors"
-            return
-        self.coarse |= x.is_floating_point() and x.dtype != torch.float64
-        storage = x.untyped_storage()
-        if storage not in self._shadows:
-            shadow = np.zeros(storage.nbytes() // x.itemsize, np.int64)
-            if not fresh and x.numel() < len(shadow):
-                shadow[:] = self.read(x.detach().as_strided(shadow.shape, (1,), 0)).positions
-            self._shadows[storage] = shadow
-        data, target = value.positions, self._positions(x)
-        assert target is not None
-        target[...] = data.reshape(x.shape) if data.size == x.numel() else data
+        if is_plain(x):
+            self.coarse |= x.is_floating_point() and x.dtype != torch.float64
+            self._shadows.write(x, value, fresh)
+        else:
+            self.obstacle = "it computes with sparse tensors, or on a GPU"
 
     def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, is_free, is_random = _describe(operation)
@@ -127,26 +83,26 @@ class Recorder(torch_private.DispatchMode):
         with torch_private.without_function_modes():
             if is_free or self.obstacle:
                 return operation(*args, **kwargs)
-            tensors = _tensors([args, list(kwargs.values())])
+            tensors = tensors_in([args, list(kwargs.values())])
             mutates = torch_private.is_mutating(operation)
             if not is_random and not any(map(self.varies, tensors)):
                 result = operation(*args, **kwargs)
-                for x in _tensors(result) if mutates else []:
-                    if self._positions(x) is not None:
+                for x in tensors_in(result) if mutates else []:
+                    if self._shadows.positions(x) is not None:
                         self.write(x, self.read(x), fresh=False)
                 return result
-            before = [x.clone() if mutates and not self.varies(x) else x for x in tensors]
-            result = operation(*args, **kwargs)
-            earlier = iter(before)
-            args = _map(lambda _: next(earlier), args)
-            kwargs = {key: _map(lambda _: next(earlier), x) for key, x in kwargs.items()}
-            outputs = _tensors(result)
+            if not mutates:
+                result = operation(*args, **kwargs)
+            else:  # a rule must see the constants as they were
+                given = map_tensors(lambda x: x if self.varies(x) else x.clone(), args)
+                args, result = given, operation(*args, **kwargs)
+            outputs = tensors_in(result)
             if result is not None and not outputs:
                 self.obstacle = _READS_VALUE
             elif result is None or any(x.numel() for x in outputs) or _is_dynamic(operation):
                 try:
                     found = self._by_rule(operation, name, args, kwargs, outputs)
-                except NotImplementedError:
+                except (NotImplementedError, TypeError):  # or an overload with other arguments
                     found = self._by_torch(operation, name, args, kwargs, outputs)
                 for x, value in zip(outputs, found, strict=False):
                     self.write(x, value, fresh=not mutates)
@@ -155,12 +111,14 @@ class Recorder(torch_private.DispatchMode):
     def _by_rule(
         self, operation: Any, name: str, args: list, kwargs: dict, outputs: list[Tensor]
     ) -> Sequence[Value]:
-        tensors = _tensors(args)
+        tensors = tensors_in(args)
+        if any(x.is_complex() for x in tensors + outputs):
+            return self._by_complex_rule(name, args, kwargs, outputs)
         flags = all(x.dtype == torch.bool for x in tensors + outputs)
         function = FLAG_RULES.get(name) if flags else None
         function = function or RULES.get(name)
         names = torch_private.argument_names(operation)
-        if function is None or any(x.is_complex() for x in outputs):
+        if function is None:
             raise NotImplementedError
         if name == "index_put" and _is_masked_fill(*args):
             function, args = RULES["masked_fill"], [args[0], args[1][0], args[2]]
@@ -169,7 +127,7 @@ class Recorder(torch_private.DispatchMode):
             return self.read(x) if self.varies(x) else x
 
         pairs = zip(names, args, strict=False)
-        given = [_map(index if key in _INDICES else self.read, x) for key, x in pairs]
+        given = [map_tensors(index if key in _INDICES else self.read, x) for key, x in pairs]
         found = function(*given, **{k: x for k, x in kwargs.items() if not isinstance(x, Tensor)})
         if name in ("_to_copy", "copy") and not outputs[0].is_floating_point():
             if outputs[0].dtype == torch.bool:
@@ -178,36 +136,36 @@ class Recorder(torch_private.DispatchMode):
                 found = truncate(found)
         return found if isinstance(found, tuple) else [found]
 
+    def _by_complex_rule(
+        self, name: str, args: list, kwargs: dict, outputs: list[Tensor]
+    ) -> Sequence[Value]:
+        if name not in COMPLEX_RULES or "out" in kwargs:
+            raise NotImplementedError
+        given = map_tensors(
+            lambda x: self.read(x) if x.is_complex() else pair(self.read(x), 0), args
+        )
+        found = COMPLEX_RULES[name](*given, **kwargs)
+        return [found if outputs[0].is_complex() else found[..., 0]]
+
     def _by_torch(
         self, operation: Any, name: str, args: list, kwargs: dict, outputs: list[Tensor]
     ) -> Sequence[Value]:
         """An instruction that hands this one operation to torch."""
-        tensors = _tensors([args, list(kwargs.values())])
+        tensors = tensors_in([args, list(kwargs.values())])
         varying = [x for x in tensors if self.varies(x)]
         if _is_dynamic(operation) and (name != "index" or torch.bool in [x.dtype for x in varying]):
             self.obstacle = f"the shape of a result of `{name}` depends on the values"
             return []
         if not any(x.numel() for x in outputs):
             return []
-        fixed = [None if self.varies(x) else x.detach().clone() for x in tensors]
-        shapes, dtypes = [x.shape for x in varying], [x.dtype for x in varying]
-        args = _map(lambda _: torch.empty(0), args)
-        kwargs = {key: _map(lambda _: torch.empty(0), x) for key, x in kwargs.items()}
-        mutates = torch_private.is_mutating(operation)
-
-        def run(flat: np.ndarray) -> list[Tensor]:
-            parts = zip(split(flat, shapes), dtypes, strict=True)
-            live = iter([torch.from_numpy(part).to(dtype) for part, dtype in parts])
-            given = iter([next(live) if x is None else x.clone() if mutates else x for x in fixed])
-            positional = _map(lambda _: next(given), args)
-            keywords = {key: _map(lambda _: next(given), x) for key, x in kwargs.items()}
-            return _tensors(operation(*positional, **keywords))
-
-        inputs = [np.zeros(0, np.int64), *[self.read(x).data.ravel() for x in varying]]
-        size = sum(x.numel() for x in outputs)
-        flat = call_back(self.graph, run, np.concatenate(inputs), size, self._errors)
+        inputs = [self.read(x).data for x in varying]
+        shapes = [real_shape(x) for x in outputs]
+        run = operation_on_numbers(operation, args, kwargs, self.varies)
+        flat_inputs = np.concatenate([np.zeros(0, np.int64), *[x.ravel() for x in inputs]])
+        size = sum(shape.numel() for shape in shapes)
+        flat = call_back(self.graph, run, flat_inputs, size, self._errors)
         self.callbacks[flat.data.item(0) >> SHIFT] = name
-        return [flat.like(part) for part in split(flat.data, [x.shape for x in outputs])]
+        return [flat.like(part) for part in split(flat.data, shapes)]
 
     def launch(
         self, formula: Any, args: Sequence[Any], keys: tuple, summed: tuple, dtype: torch.dtype
@@ -215,14 +173,14 @@ class Recorder(torch_private.DispatchMode):
         """Run a formula's kernel, and record it as one call by address."""
         with torch_private.without_top_mode(), torch_private.without_function_modes():
             results = launch(formula, args, keys, summed, dtype)
-            tensors = _tensors(args)
+            tensors = tensors_in(args)
             if (
                 not self.obstacle
                 and all(x.numel() for x in tensors)
                 and any(map(self.varies, tensors))
             ):
                 given = [
-                    Value(self.graph, x) if isinstance(x, float) else _map(self.read, x)
+                    Value(self.graph, x) if isinstance(x, float) else map_tensors(self.read, x)
                     for x in args
                 ]
                 found = values.launch(formula, given, keys, summed)
@@ -275,6 +233,6 @@ class _Escapes(TorchFunctionMode):
             read = (
                 args if function in self._READERS else [x for x in args if type(x) in (list, tuple)]
             )
-            if any(map(self._recorder.varies, _tensors(read))):
+            if any(map(self._recorder.varies, tensors_in(read))):
                 self._recorder.obstacle = _READS_VALUE
         return function(*args, **(kwargs or {}))

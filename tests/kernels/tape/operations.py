@@ -182,6 +182,8 @@ FACTORS = {
     "inverse": lambda a, b: torch.linalg.inv(regular(a)),
     "slogdet": lambda a, b: sum(torch.linalg.slogdet(regular(a)))[..., None, None],
     "lu": lambda a, b: torch.linalg.lu_factor(regular(a).detach())[0],
+    "fourier": lambda a, b: torch.fft.irfft(torch.fft.rfft(a) * torch.fft.rfft(b), a.shape[-1]),
+    "complex": lambda a, b: (torch.fft.fft(a, dim=0).conj() * (1 + 2j)).imag,
     "validation": lambda a, b: torch.distributions.Normal(bounded(a), 2 + bounded(b)).log_prob(
         eye(a)
     ),

@@ -169,3 +169,13 @@ assert not Tape(function, torch.zeros(2)).slow
 assert not {"sympy", "torch._dynamo"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_sparse_constants_and_complex_numbers_call_torch_alone():
+    matrix = torch.tensor([[0, 1, 2], [3, 0, 0.0]], dtype=torch.float64).to_sparse()
+
+    def function(x):
+        return (matrix @ x).square().sum() + torch.complex(x, x.flip(0)).exp().imag.sum()
+
+    density = traced_and_checked(function, 3)
+    assert density.thread_safe and density.slow
