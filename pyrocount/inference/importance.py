@@ -6,8 +6,7 @@ Carlo standard errors. The one with the smaller error is returned, and is truste
 off by a tenth of its width.
 
 Reference: A. Vehtari, D. Simpson, A. Gelman, Y. Yao and J. Gabry, *Pareto smoothed importance
-sampling* (2024), for the weights, their standard errors and k; T. Hesterberg, *Weighted average
-importance sampling and defensive mixture distributions* (1995), for the proposal.
+sampling* (2024), for the weights, their standard errors and k.
 """
 
 from __future__ import annotations

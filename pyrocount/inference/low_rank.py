@@ -1,7 +1,7 @@
 """A Gaussian whose correlations differ from none along a few directions, learned from draws.
 
-Reference: A. Seyboldt, E. L. Carlson and B. Carpenter, *Preconditioning Hamiltonian Monte Carlo by
-minimizing Fisher divergence*, the method of nutpie's own mass matrices.
+It is the Gaussian nearest to the posterior in Fisher divergence, as nutpie's own low-rank mass
+matrix is. nutpie learns that for each chain alone, and again and again; this is learned from all.
 """
 
 from __future__ import annotations
