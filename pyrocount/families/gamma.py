@@ -45,7 +45,7 @@ class Gamma(Amounts):
             mean = mean + log1p(order * phi) if is_log else mean * (1 + order * phi)
             phi = phi / (1 + order * phi)
         log_mass, x = self._log_poisson(y, mean, is_log, phi), over_mean(y, mean, is_log)[0] / phi
-        above, below = count_tails(1 / phi, log_mass, x, False)
+        above, below = count_tails(1 / phi, log_mass, x, False, is_skewed=True)
         return below, above
 
     def draw(self, random: Source, *theta: Any) -> Real:

@@ -50,6 +50,17 @@ def is_nonnegative(x: Real, is_log: bool = False) -> Real:
     return (x >= (-math.inf if is_log else 0)) & (x < math.inf)
 
 
+def not_tiny(x: Real, is_log: bool) -> tuple[Real, Real]:
+    """A parameter, raised to a floor where it could underflow; and the log of the factor lost.
+
+    It is for results that are in proportion to the parameter below that floor.
+    """
+    least = -log_range(x) / 4
+    tiny = x < (least if is_log else math.exp(least))
+    log_factor = cases(tiny, lambda x: logarithm(x, is_log) - least, 0.0, x)
+    return where(tiny, math.exp(least), natural(x, is_log)), log_factor
+
+
 def is_count(y: Real) -> Real:
     return is_nonnegative(y) & (floor(y) == y)
 
@@ -102,6 +113,17 @@ def _eight_steps(x: Real) -> Real:
     w = x + 8
     cube = w * w * w
     return (x + 0.5) * log(w / x) + log(cube * cube * w / polynomial(x, _RISING)) - 8
+
+
+def log_rising(x: Real, small: Real) -> Real:
+    """log Γ(x + s) − log Γ(x), to full relative precision for s below 0.001."""
+    w, excess = x + 8, 0.0
+    for k in range(8):
+        excess = excess + small / (x + k) * (1 + excess)
+    inverse = 1 / (w + 0.5 * small)
+    slope = polynomial(inverse * inverse, [-(2 * n + 1) * c for n, c in enumerate(_STIRLING)])
+    stirling = small * (slope * inverse * inverse + log(w + small) - 1)
+    return stirling + (w - 0.5) * log1p(small / w) - log1p(excess)
 
 
 def divergence(x: Real, u: Real, gap: Real) -> Real:

@@ -25,12 +25,19 @@ from pyrocount.kernels.ops import (
     look_up,
     maximum,
     minimum,
+    polynomial,
     sqrt,
     where,
 )
-from pyrocount.numerics.special import log_complement
+from pyrocount.numerics.special import log_complement, log_rising
 
 _NODES, _WEIGHTS = (x.tolist() for x in np.polynomial.legendre.leggauss(28))
+_LOG_FACTORIAL = [
+    -np.euler_gamma,
+    math.pi**2 / 12,
+    -0.40068563438653143,
+    math.pi**4 / 360,
+]  # over s
 
 
 def both_tails(is_upper: Real, log_tail: Real) -> tuple[Real, Real]:
@@ -39,11 +46,15 @@ def both_tails(is_upper: Real, log_tail: Real) -> tuple[Real, Real]:
     return where(is_upper, (other, log_tail), (log_tail, other))
 
 
-def count_tails(a: Real, log_mass: Real, mean: Real, is_log: bool, r: Real = None) -> tuple:
+def count_tails(
+    a: Real, log_mass: Real, mean: Real, is_log: bool, r: Real = None, is_skewed: bool = False
+) -> tuple:
     """log P(Y < a) and log P(Y ≥ a) for an NB2 count, given its log mass at a real a > 0.
 
     Without ``r`` the count is Poisson, and these are the gamma functions Q(a, μ) and P(a, μ).
+    ``is_skewed`` says that a may be tiny then, as r always may.
     """
+    is_skewed = is_skewed or r is not None
     # A tail's ratio to the mass has reached its limit long before μ or r is this large.
     far = log_range(a) / 3
     mu = exp(minimum(mean, 2 * far)) if is_log else minimum(mean, math.exp(2 * far))
@@ -54,8 +65,28 @@ def count_tails(a: Real, log_mass: Real, mean: Real, is_log: bool, r: Real = Non
     gap = (a - mu) * y
     upper = gap + y - x > 0
     sides = where(upper, (a, r, x, y, gap), (r, a, y, x, -gap))
-    ratio = costly_cases(minimum(a, r) < 200, _by_fraction, _by_quadrature, *sides)
-    return both_tails(upper, log_mass + log(a * ratio))
+
+    def by_mass(log_mass: Real, a: Real, *sides: Real) -> Real:
+        few = minimum(*sides[:2]) < 200
+        return log_mass + log(a * costly_cases(few, _by_fraction, _by_quadrature, *sides))
+
+    if not is_skewed:
+        return both_tails(upper, by_mass(log_mass, a, *sides))
+    nearly_all = (sides[0] < 1e-3) & (sides[2] > math.exp(-3 * far))
+    tail = costly_cases(nearly_all, lambda *x: _by_series(*x[2:5]), by_mass, log_mass, a, *sides)
+    return both_tails(upper, tail)
+
+
+def _by_series(a: Real, b: Real, x: Real) -> Real:
+    """log I_x(a, b) for a tiny a, where it is near 0 and the other tail needs all its digits."""
+
+    def step(k: Real, state: tuple, a: Real) -> tuple:
+        term = state[0] * ((k + 1 - b) * x / (k + 1))
+        bound = state[2] * (maximum(abs(k + 1 - b), 1.0) * x / (k + 1))
+        return (term, state[1] + term / (a + k + 1), bound.detach()), bound > epsilon(a)
+
+    total = iterate(step, 64, (1.0, 0.0, 1.0), a)[1]
+    return a * (log(x) - polynomial(a, _LOG_FACTORIAL)) + log_rising(b, a) + log1p(a * total)
 
 
 def _by_fraction(a: Real, b: Real, x: Real, y: Real, gap: Real) -> Real:
