@@ -7,6 +7,7 @@ import difflib
 from pyrocount.families import (
     gamma,
     inverse_gaussian,
+    nb1,
     nb2,
     normal,
     poisson,
@@ -20,6 +21,7 @@ from pyrocount.families.zero_inflated import SHORT_NAMES, ZeroInflated
 BASES: tuple[Family, ...] = (
     poisson.Poisson(),
     nb2.NB2(),
+    nb1.NB1(),
     tweedie.Tweedie(),
     gamma.Gamma(),
     inverse_gaussian.InverseGaussian(),

@@ -120,6 +120,7 @@ def tweedie(mu, phi, p):
 BASES = {
     "poisson": (poisson, [3.0]),
     "nb2": (nb2, [3.0, 2.0]),
+    "nb1": (lambda mu, phi: nb2(mu, mu / phi), [3.0, 2.0]),
     "tweedie": (tweedie, [3.0, 2.0, 1.4]),
     "gamma": (gamma, [3.0, 0.4]),
     "inverse_gaussian": (inverse_gaussian, [3.0, 0.3]),
