@@ -1,10 +1,25 @@
 """Likelihoods for Pyro models and PyTorch losses."""
 
+from pyrocount.distributions import forecast  # noqa: F401
 from pyrocount.distributions.counts import (
+    NegativeBinomial1,
     NegativeBinomial2,
+    Poisson,
     ZeroInflatedNegativeBinomial2,
     ZeroInflatedPoisson,
 )
 from pyrocount.distributions.tweedie import Tweedie
+from pyrocount.distributions.wrappers import Censored, Hurdle, Truncated, ZeroInflated
 
-__all__ = ["NegativeBinomial2", "Tweedie", "ZeroInflatedNegativeBinomial2", "ZeroInflatedPoisson"]
+__all__ = [
+    "Censored",
+    "Hurdle",
+    "NegativeBinomial1",
+    "NegativeBinomial2",
+    "Poisson",
+    "Truncated",
+    "Tweedie",
+    "ZeroInflated",
+    "ZeroInflatedNegativeBinomial2",
+    "ZeroInflatedPoisson",
+]

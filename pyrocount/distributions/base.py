@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch import Tensor
 from torch.distributions.constraints import dependent_property
 
 from pyrocount.families import Family, formulas
-from pyrocount.families.constraints import NUMBER, PROBABILITY, looks_wrong, require
+from pyrocount.families.constraints import NUMBER, PROBABILITY, has_values, looks_wrong, require
 from pyrocount.kernels.bridge import evaluate, evaluate_constant, result_type, working_dtype
 from pyrocount.kernels.simd.hashing import SEEDS
 from pyrocount.kernels.simd.launch import CPU, PLAIN_PYTHON, broadcast, broadcast_shape, launch
@@ -64,6 +65,7 @@ class FamilyDistribution(TorchDistribution):
     """
 
     arg_constraints: dict[str, Any] = {}
+    _may_be_empty = False
 
     def __init__(self, family: Family, given: dict[str, Any], validate_args: bool | None) -> None:
         if validate_args is not None:
@@ -71,7 +73,7 @@ class FamilyDistribution(TorchDistribution):
         self._family = family
         self._given: dict[str, Any] = {}
         for name, value in given.items():
-            if value is None and name not in family.bounds:
+            if value is None and name not in ("lower", "upper"):
                 raise ValueError(f"{type(self).__name__} needs {name}.")
             self._given[name] = None if value is None else as_value(value)
         try:
@@ -128,7 +130,7 @@ class FamilyDistribution(TorchDistribution):
             draws = evaluate(formulas.draw, torch.randint(SEEDS, (), device=home), *args)
         else:
             (draws,) = launch(formulas.draw, (float(rng.integers(SEEDS)), *args), ((),), (), dtype)
-        return self._outcomes(draws.to(device))
+        return self._result(self._representable(draws.to(device)))
 
     def log_prob(self, value: Any) -> Tensor:
         """The log mass or density at ``value``, with derivatives of any order."""
@@ -139,7 +141,9 @@ class FamilyDistribution(TorchDistribution):
             require(
                 name, value, NUMBER, " Fill missing values, as with nan_to_num(), and mask them."
             )
-            self._check_outcome(name, value)
+            outcome = torch.as_tensor(value, dtype=torch.float64) if type(value) is float else value
+            require(name, outcome, self.support, self._family.advice)
+            self._explain_nan()
         expanded = self._expanded(result)
         return result if expanded is result else expanded.contiguous()  # callers may write to it
 
@@ -165,26 +169,25 @@ class FamilyDistribution(TorchDistribution):
         held = torch.finfo(q.dtype if is_rounded else working_dtype(device))  # type: ignore[union-attr]
         run = evaluate if self._family.has_smooth_quantiles else evaluate_constant
         sizes = held.eps, held.tiny, torch.finfo(dtype).tiny
-        return self._outcomes(run(formulas.icdf, q, *sizes, self._family.name, *theta))
+        quantile = run(formulas.icdf, q, *sizes, self._family.name, *theta)
+        return self._result(self._representable(quantile))
 
-    def _theta(self) -> list[Any]:
-        """The arguments that the family's formulas take after their own."""
+    def _theta(self, held: torch.dtype | None = None) -> list[Any]:
+        """The arguments that the family's formulas take after an outcome ``held`` in a dtype."""
         theta: list[Any] = []
         for name, value in self._given.items():
             theta += [value, _IS_LINK_FORM[name]] if name in _IS_LINK_FORM else [value]
         return theta
 
     def _evaluate(self, formula: Any, *first: Any) -> Tensor:
-        return evaluate(formula, *first, self._family.name, *self._theta())
+        held = first[0].dtype if isinstance(first[0], Tensor) else None
+        return evaluate(formula, *first, self._family.name, *self._theta(held))
 
     def _tail(self, which: str, value: Any) -> Tensor:
         value = self._argument(value)
         if self._validate_args:
             require(f"The argument of {which}", value, NUMBER)
         return self._result(self._evaluate(formulas.tail, value, which))
-
-    def _check_outcome(self, name: str, value: Value) -> None:
-        require(name, value, self.support, self._family.advice)
 
     def _argument(self, value: Any) -> Value:
         value = as_value(value)
@@ -199,26 +202,52 @@ class FamilyDistribution(TorchDistribution):
         shape: Any = broadcast(own := result.shape, self._batch_shape)
         return result if shape is own or shape == own else result.expand(size=shape)
 
+    def _expanded_shape(self, other: torch.Size) -> torch.Size:
+        if (shape := broadcast(self._batch_shape, other)) is None:
+            raise ValueError(f"The parameters' shapes do not broadcast: {self!r}.")
+        return shape
+
     def _result(self, result: Tensor) -> Tensor:
+        if (
+            self._may_be_empty
+            and self._validate_args
+            and has_values(result)
+            and result.isnan().any()
+        ):
+            self._explain_nan()
         return self._expanded(result)
 
-    def _outcomes(self, result: Tensor) -> Tensor:
-        return self._result(result)
+    def _explain_nan(self) -> None:
+        """Raise if valid parameters give no distribution, which is too costly to ask at first."""
+
+    def _representable(self, y: Tensor) -> Tensor:
+        """Outcomes, moved back into the support if rounding has put them outside."""
+        return y
+
+    def _mapped(self, function: Callable[[Tensor], Tensor], shape: torch.Size) -> Self:
+        """With ``function`` applied to each parameter, broadcast, which gives it this shape."""
+        new = self.expand(self._batch_shape)
+        new._batch_shape = torch.Size(shape)
+        new._given = {
+            name: function(x.expand(self._batch_shape)) if isinstance(x, Tensor) and x.ndim else x
+            for name, x in self._given.items()
+        }
+        return new
+
+    def _as_tensor(self, value: Value, dtype: torch.dtype | None = None) -> Tensor:
+        """On the device of the results, and in their dtype unless one is given."""
+        promoted, device = result_type(self._theta())
+        if isinstance(value, Tensor):
+            return value.to(device, dtype or promoted)
+        return torch.scalar_tensor(value, dtype=dtype or promoted, device=device)
 
     def _form(self, name: str) -> Tensor:
-        """A parameter, unbroadcast, in the dtype of the results."""
-        dtype, device = result_type(self._theta())
-
-        def tensor(name: str, dtype: torch.dtype = dtype) -> Tensor:
-            value = self._given[name]
-            if isinstance(value, Tensor):
-                return value.to(device, dtype)
-            return torch.scalar_tensor(value, dtype=dtype, device=device)
-
+        """A parameter in either of its forms, unbroadcast."""
         if name in self._given:
-            return tensor(name)
+            return self._as_tensor(self._given[name])
         if name == "gate":
-            return tensor("gate_logits").sigmoid()
+            return self._form("gate_logits").sigmoid()
         if name == "gate_logits":
-            return tensor("gate", working_dtype(device)).logit().to(dtype)
-        return tensor(name[4:]).log() if name[:4] == "log_" else tensor(f"log_{name}").exp()
+            dtype, device = result_type(self._theta())
+            return self._as_tensor(self._given["gate"], working_dtype(device)).logit().to(dtype)
+        return self._form(name[4:]).log() if name[:4] == "log_" else self._form(f"log_{name}").exp()

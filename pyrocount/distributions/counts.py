@@ -10,6 +10,66 @@ class _Counts(FamilyDistribution):
     support = constraints.COUNT
 
 
+class Poisson(_Counts):
+    r"""Counts with mean and variance λ.
+
+    .. math:: P(y) = \lambda^y e^{-\lambda} / y!
+
+    Args:
+        rate: λ ≥ 0.
+        log_rate: log λ, in place of ``rate``.
+
+    Example:
+        >>> Poisson(0.4).log_sf(16)
+        tensor(-49.4596)
+    """
+
+    _family = named("poisson")
+    arg_constraints = domains(_family, "rate")
+    rate, log_rate = map(parameter, arg_constraints)
+
+    def __init__(
+        self,
+        rate: Value | None = None,
+        *,
+        log_rate: Value | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__(self._family, one_of("rate", rate, "log_rate", log_rate), validate_args)
+
+
+class _Dispersed(_Counts):
+    mean, log_mean, dispersion = map(parameter, ("mean", "log_mean", "dispersion"))
+
+    def __init__(
+        self,
+        mean: Value | None = None,
+        dispersion: Value | None = None,
+        *,
+        log_mean: Value | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        given = one_of("mean", mean, "log_mean", log_mean)
+        super().__init__(self._family, {**given, "dispersion": dispersion}, validate_args)
+
+
+class NegativeBinomial1(_Dispersed):
+    """Counts with mean μ and variance μ(1 + φ): a :class:`NegativeBinomial2` with r = μ/φ.
+
+    Args:
+        mean: μ ≥ 0.
+        dispersion: φ ≥ 0. 0 gives the Poisson.
+        log_mean: log μ, in place of ``mean``.
+
+    Example:
+        >>> NegativeBinomial1(4.0, 0.5).variance
+        tensor(6.)
+    """
+
+    _family = named("nb1")
+    arg_constraints = domains(_family)
+
+
 class NegativeBinomial2(_Counts):
     r"""Counts with mean μ and variance μ + μ²/r.
 

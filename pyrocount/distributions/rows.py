@@ -30,5 +30,5 @@ class RowDistribution(FamilyDistribution):
             self._arguments += [unexposed, False]
         super().__init__(family, {}, validate_args=False)
 
-    def _theta(self) -> list[Any]:
+    def _theta(self, held: Any = None) -> list[Any]:
         return self._arguments

@@ -70,5 +70,5 @@ class Tweedie(FamilyDistribution):
         given = one_of("mean", mean, "log_mean", log_mean)
         super().__init__(family, {**given, "dispersion": dispersion, "power": power}, validate_args)
 
-    def _theta(self) -> list[Any]:
+    def _theta(self, held: Any = None) -> list[Any]:
         return super()._theta()[: 2 + len(self._family.parameters)]  # a classical power is left out

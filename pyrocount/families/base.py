@@ -212,6 +212,10 @@ class Family:
         """A point so little below y that P(Y > point) is P(Y ≥ y)."""
         return y - (epsilon(y) * abs(where(y < math.inf, y, 0.0)) + math.exp(-log_range(y)))
 
+    def after(self, y: Real, *theta: Any) -> Real:
+        """No outcome above y is less than this."""
+        return y
+
     # Quantiles and draws
 
     def quantile(self, below: Real, above: Real, *theta: Any) -> Real:

@@ -96,8 +96,12 @@ def _within(value: Tensor, interval: Interval) -> bool:
     return interval.check(lowest.item()) and interval.check(highest.item())
 
 
+def describe(domain: Any) -> str:
+    return "a non-negative integer" if domain is COUNT else domain.description
+
+
 def _wanted(name: str, domain: Any) -> str:
-    return f"{name} must be {'a non-negative integer' if domain is COUNT else domain.description}"
+    return f"{name} must be {describe(domain)}"
 
 
 def _complaint(name: str, value: Tensor, domain: Any, good: Tensor, mask: Tensor | None) -> str:

@@ -71,6 +71,9 @@ class Counts(Family):
         ends = where(y < 0, (empty, whole), (whole, empty))
         return cases((y >= 0) & (y < math.inf) & is_positive(*theta[:2]), inside, ends, y, *theta)
 
+    def after(self, y: Real, *theta: Any) -> Real:
+        return floor(y) + 1
+
     def quantile(self, below: Real, above: Real, *theta: Any) -> Real:
         def search(below: Real, above: Real, *theta: Any) -> Real:
             def tails(k: Real) -> tuple[Real, Real]:

@@ -31,6 +31,13 @@ def tail(y: Real, which: str, name: str, *theta: Any) -> Real:
 
 
 @formula
+def log_mass(name: str, *theta: Any) -> Real:
+    """Of what a truncation keeps: NaN if it keeps nothing, and 0 for a parameter out of range."""
+    family: Any = named(name)
+    return cases(family.is_valid(*theta), family.log_mass, 0.0, *theta)
+
+
+@formula
 def moment(which: str, name: str, *theta: Any) -> Real:
     """The ``"mean"`` or the ``"variance"``."""
     family = named(name)

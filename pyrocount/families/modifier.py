@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pyrocount.families.base import Family, Values
-from pyrocount.kernels.ops import Real, maximum
+from pyrocount.kernels.ops import Real, epsilon, maximum
 from pyrocount.numerics.special import log_add
 
 
@@ -16,8 +16,6 @@ class Modifier(Family):
     """
 
     prefix: str
-    own = 2
-    """How many entries of ``theta`` are its own."""
 
     def __init__(self, base: Family) -> None:
         self.base, self.name = base, self.prefix + base.name
@@ -30,7 +28,7 @@ class Modifier(Family):
 
     def inner(self, theta: tuple) -> tuple:
         """The base's ``theta``."""
-        return theta[: len(theta) - self.own]
+        return theta[:-2]
 
     def exposure_powers(self, values: Values) -> dict[str, Real]:
         return self.base.exposure_powers(values)
@@ -50,6 +48,16 @@ class Modifier(Family):
 
     def before(self, y: Real, *theta: Any) -> Real:
         return self.base.before(y, *self.inner(theta))
+
+    def after(self, y: Real, *theta: Any) -> Real:
+        return self.base.after(y, *self.inner(theta))
+
+    def levels(self, below: Real, above: Real) -> tuple[Real, Real]:
+        """A level for the base, lowered by its own rounding so that it cannot skip a mass."""
+        if not self.support.is_discrete:
+            return below, above
+        slack = 8 * epsilon(below)
+        return below * (1 + slack) - slack, above * (1 - slack) + slack
 
     def positive_quantile(self, below: Real, above: Real, *theta: Any) -> Real:
         return self.quantile(log_add(below, self.log_zero(*theta)[0]), above, *theta)

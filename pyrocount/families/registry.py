@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import re
 
 from pyrocount.families import (
     gamma,
     inverse_gaussian,
+    lognormal,
     nb1,
     nb2,
     normal,
@@ -15,6 +17,8 @@ from pyrocount.families import (
     tweedie,
 )
 from pyrocount.families.base import Family
+from pyrocount.families.bounded import Censored, Truncated
+from pyrocount.families.hurdle import Hurdle, ZeroTruncated
 from pyrocount.families.modifier import Modifier
 from pyrocount.families.zero_inflated import SHORT_NAMES, ZeroInflated
 
@@ -25,13 +29,14 @@ BASES: tuple[Family, ...] = (
     tweedie.Tweedie(),
     gamma.Gamma(),
     inverse_gaussian.InverseGaussian(),
+    lognormal.LogNormal(),
 )
 """The families of the GLM, before any modifier."""
 
-GATES: tuple[type[Modifier], ...] = (ZeroInflated,)
+GATES: tuple[type[Modifier], ...] = (ZeroInflated, Hurdle)
 """The modifiers whose prefix a GLM's ``family`` may have."""
 
-_MODIFIERS = GATES
+_MODIFIERS = (*GATES, ZeroTruncated, Truncated, Censored)
 _PLAIN = {f.name: f for f in (*BASES, normal.Normal(), scaled_poisson.ScaledPoisson())}
 _LONG_NAMES = {short: long for long, short in SHORT_NAMES.items()}
 
@@ -64,9 +69,30 @@ def get_family(name: str) -> Family:
     """
     if isinstance(name, str) and (short := SHORT_NAMES.get(name, name)) in FAMILIES:
         return FAMILIES[short]
-    close = difflib.get_close_matches(str(name).lower(), FAMILIES, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
     raise ValueError(
-        f"Unknown family {name!r}.{hint} The families are {', '.join(f.name for f in BASES)}. "
+        f"Unknown family {name!r}.{_hint(str(name))} The families are {', '.join(f.name for f in BASES)}. "
         f"A prefix gives any of them a gate: {' or '.join(gate.prefix for gate in GATES)}."
+    )
+
+
+_SPELLINGS = {  # of glmmTMB, brms, mgcv, statsmodels and others
+    r"^zero_?inflated_?|^zi_?": "zi_",
+    r"^hurdle_?": "hurdle_",
+    r"(nbinom|negative_?binomial|neg_?binomial|negbin)_?1$": "nb1",
+    r"(nbinom|negative_?binomial|neg_?binomial|negbin|nb)_?2?$": "nb2",
+    r"com_?poisson$|conway_?maxwell_?poisson$|cmp$": "compois",
+    r"inverse_?gaussian$|invgauss$|wald$": "inverse_gaussian",
+    r"log_?normal$": "lognormal",
+    r"(tw|compound_?poisson)$": "tweedie",
+}
+
+
+def _hint(name: str) -> str:
+    name = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
+    name, is_truncated = re.subn(r"^(zero_?)?truncated_?", "", name)
+    for pattern, ours in _SPELLINGS.items():
+        name = re.sub(pattern, ours, name)
+    close = difflib.get_close_matches(SHORT_NAMES.get(name, name), ALL_FAMILIES, n=1)
+    return (
+        f" Did you mean {close[0]!r}{' with truncated=(0, None)' * is_truncated}?" if close else ""
     )

@@ -73,6 +73,9 @@ class ScaledPoisson(Family):
     def before(self, y: Real, *theta: Any) -> Real:
         return theta[2] * (-floor(-lattice_index(y, theta[2])) - 1)
 
+    def after(self, y: Real, *theta: Any) -> Real:
+        return theta[2] * (floor(lattice_index(y, theta[2])) + 1)
+
     def quantile(self, below: Real, above: Real, *theta: Any) -> Real:
         return theta[2] * _COUNT.quantile(below, above, *_rate(*theta))
 

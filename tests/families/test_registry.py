@@ -150,3 +150,20 @@ def test_names_priors_and_pickles(family):
 def test_unknown_family(name):
     with pytest.raises(ValueError, match=r"Unknown family.*poisson, nb2"):
         get_family(name)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("nbinom1", "'nb1'"),
+        ("nbinom2", "'nb2'"),
+        ("NegativeBinomial", "'nb2'"),
+        ("zero_inflated_negbinomial", "'zinb'"),
+        ("hurdle_negbinomial", "'hurdle_nb2'"),
+        ("inverse.gaussian", "'inverse_gaussian'"),
+        ("truncated_nbinom1", r"'nb1' with truncated=\(0, None\)"),
+    ],
+)
+def test_other_packages_spellings_point_to_ours(theirs, ours):
+    with pytest.raises(ValueError, match=f"Did you mean {ours}"):
+        get_family(theirs)

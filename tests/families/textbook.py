@@ -1,5 +1,6 @@
 """Each base family's textbook log density and tails in mpmath, and the modifiers' definitions."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -95,9 +96,21 @@ def inverse_gaussian(mu, phi):
     )
 
 
+def lognormal(mu, phi):
+    def z(y):
+        return (mp.log(y / mu) + phi / 2) / mp.sqrt(phi)
+
+    return amounts(
+        lambda y: mp.npdf(z(y)) / (y * mp.sqrt(phi)),
+        lambda y: mp.ncdf(z(y)),
+        lambda y: mp.ncdf(-z(y)),
+    )
+
+
 def tweedie(mu, phi, p):
     rate, alpha, scale = oracles.compound(mu, phi, p)
 
+    @functools.cache
     def mixture(y, tail):
         """Over the counts that matter given Y = y."""
         near = rate * (y / mu) ** (2 - p)
@@ -124,6 +137,7 @@ BASES = {
     "tweedie": (tweedie, [3.0, 2.0, 1.4]),
     "gamma": (gamma, [3.0, 0.4]),
     "inverse_gaussian": (inverse_gaussian, [3.0, 0.3]),
+    "lognormal": (lognormal, [3.0, 0.3]),
 }
 """Each base family's law, and ordinary values of its mean and parameters."""
 
