@@ -29,9 +29,7 @@ def pair(real: Value, imaginary: Any) -> Value:
 
 def _times(a: Value, b: Any) -> Value:
     b = b if isinstance(b, Value) else a.lift([b.real, b.imag])
-    return pair(
-        a[..., 0] * b[..., 0] - a[..., 1] * b[..., 1], total(a * b[..., ::-1], -1)[..., 0]
-    )
+    return pair(a[..., 0] * b[..., 0] - a[..., 1] * b[..., 1], total(a * b[..., ::-1], -1)[..., 0])
 
 
 def _transform(name: str, x: Value, dims: list[int], *options: Any) -> Value:

@@ -6,6 +6,7 @@ Views need no rule, since the recorder keeps positions in the layout of each ten
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,10 @@ from torch import Tensor
 from pyrocount.kernels.tape.reductions import total
 from pyrocount.kernels.tape.repeats import distinct
 from pyrocount.kernels.tape.rules import RULES, rule
-from pyrocount.kernels.tape.values import Value, where
+from pyrocount.kernels.tape.values import Value, require, where
 
 _aten = torch.ops.aten
+_MOST_CHOICES = 32  # an index that varies is compared with each
 
 
 def _on_positions(name: str, data: tuple[int, ...], *args: Any) -> Any:
@@ -41,7 +43,7 @@ def _fixed(index: Any) -> Any:
 
 
 _DATA_ARGUMENTS = {
-    (0,): "cat stack index index_select take embedding masked_select flip roll repeat tril "
+    (0,): "cat stack index_select take embedding masked_select flip roll repeat tril "
     "triu diag_embed select_backward slice_backward diagonal_backward masked_scatter_backward",
     (0, 1): "select_scatter slice_scatter diagonal_scatter",
     (0, 2): "constant_pad_nd masked_scatter",
@@ -72,6 +74,25 @@ def _chosen(x: Value, dim: int, index: Value) -> Value:
     if list(index.shape) != shape:
         raise NotImplementedError
     return index == np.indices(x.shape, sparse=True)[dim]
+
+
+@rule("index")
+def look_up(x: Value, indices: list) -> Value:
+    if not any(isinstance(index, Value) for index in indices):
+        return _on_positions("index", (0,), x, indices)
+    lengths, rest = x.shape[: len(indices)], x.shape[len(indices) :]
+    if math.prod(lengths) > _MOST_CHOICES or any(index is None for index in indices):
+        raise NotImplementedError
+    flat = x.lift(0)
+    for index, length in zip(map(x.lift, indices), lengths, strict=True):
+        require((index >= -length) & (index < length))
+        flat = flat * length + where(index < 0, index + length, index)
+    flat = flat[(..., *[None] * len(rest))]
+    choices = [x.like(choice) for choice in x.data.reshape(-1, *rest)]
+    result = where(flat == 0, choices[0], 0)
+    for i, choice in enumerate(choices[1:], 1):
+        result = where(flat == i, choice, result)
+    return result
 
 
 @rule("gather")

@@ -120,6 +120,8 @@ class Recorder(torch_private.DispatchMode):
         names = torch_private.argument_names(operation)
         if function is None:
             raise NotImplementedError
+        if name == "index" and any(map(self.varies, tensors[1:])) and _has_mask(tensors[1:]):
+            raise NotImplementedError
         if name == "index_put" and _is_masked_fill(*args):
             function, args = RULES["masked_fill"], [args[0], args[1][0], args[2]]
 
@@ -153,7 +155,7 @@ class Recorder(torch_private.DispatchMode):
         """An instruction that hands this one operation to torch."""
         tensors = tensors_in([args, list(kwargs.values())])
         varying = [x for x in tensors if self.varies(x)]
-        if _is_dynamic(operation) and (name != "index" or torch.bool in [x.dtype for x in varying]):
+        if _is_dynamic(operation) and (name != "index" or _has_mask(varying)):
             self.obstacle = f"the shape of a result of `{name}` depends on the values"
             return []
         if not any(x.numel() for x in outputs):
@@ -209,6 +211,10 @@ class Recorder(torch_private.DispatchMode):
 
 def _is_dynamic(operation: Any) -> bool:
     return Tag.dynamic_output_shape in operation.tags
+
+
+def _has_mask(indices: Sequence[Tensor]) -> bool:
+    return any(x.dtype in (torch.bool, torch.uint8) for x in indices)
 
 
 def _is_masked_fill(x: Tensor, indices: list, source: Tensor, adds: bool = False) -> bool:

@@ -133,6 +133,9 @@ MOVES = {
     "views": lambda a, b: a.mT.reshape(a.shape) + b.diagonal(0, -1, -2)[..., None],
     "slices": lambda a, b: torch.cat([a[..., ::2], numbers(*a.shape), b], -1).sum(-1, True),
     "index": lambda a, b: a[:, index(a)].sum(1, True) * b[..., index(a), index(a)].sum(),
+    "varying index": lambda a, b: (
+        a.detach()[-(b[..., 0] > 0).long(), 0] + numbers(2)[(a > b).long()]
+    ),
     "index_select": lambda a, b: a.index_select(-1, index(a, a.shape[-1])),
     "gather": lambda a, b: a.gather(-1, index(a, a.numel()).view(a.shape)),
     "take": lambda a, b: a.detach().take(index(a, a.shape[-1])),

@@ -97,10 +97,10 @@ def test_a_missing_operation_calls_torch_alone():
 
 
 def test_an_error_under_the_tape_reaches_the_caller():
-    table = torch.arange(3.0, dtype=torch.float64)
+    table = torch.arange(50.0, dtype=torch.float64)
     density = Density.traced(lambda x: table[x.long()].sum() + x.sum(), np.array([1.5]))
     with pytest.raises(IndexError):
-        density(np.array([7.0]))
+        density(np.array([70.0]))
     assert density(np.array([2.5]))[0] == 4.5
 
 
