@@ -29,7 +29,7 @@ peers: .venv-peers/installed
 
 .venv-peers/installed:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv-peers" --channel conda-forge \
-		python=3.12 pip r-base r-cplm r-glmmtmb r-glmnet r-mass r-mgcv r-tweedie
+		python=3.12 pip cmdstan cmdstanpy r-base r-cplm r-glmmtmb r-glmnet r-mass r-mgcv r-tweedie
 	.venv-peers/bin/pip install --quiet glum numpyro nutpie "pymc<6" statsmodels superglm
 	touch $@
 
