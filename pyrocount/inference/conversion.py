@@ -12,9 +12,9 @@ import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from pyrocount.inference.batches import Batches
+from pyrocount.inference.discrete import ChoicesFrom, TensorIndices
 from pyrocount.inference.labels import Labels
 from pyrocount.inference.sites import (
     Given,
@@ -68,10 +68,10 @@ class Conversion:
         self._program, self._given, self._shape, self._batches = program, given, shape, batches
         self._log_likelihood = log_likelihood
         point = torch.tensor(example)
-        with torch.no_grad(), _ChoicesFrom(None):
+        with torch.no_grad(), ChoicesFrom(None):
             self._sites = program.with_labels(given(point))
             data = batches.join(self._sites, batches.each(lambda: self._data(point)))
-        with torch.no_grad(), _ChoicesFrom(None) as choices:
+        with torch.no_grad(), ChoicesFrom(None) as choices:
             self._like, self._choices = self._results(point), choices.used
         self._discrete = [
             name
@@ -182,7 +182,7 @@ class Conversion:
         size = points.shape[1]
 
         def outputs(inputs: Tensor) -> list[Tensor]:
-            with _ChoicesFrom(inputs[size:]):
+            with ChoicesFrom(inputs[size:]), TensorIndices():
                 results = self._results(inputs[:size])
             return [results[key] for key in arrays]
 
@@ -204,7 +204,8 @@ class Conversion:
         self, inputs: list[np.ndarray], arrays: dict[Key, np.ndarray], at_once: bool
     ) -> None:
         def outputs(*draw: Tensor) -> list[Tensor]:
-            return list(self._predictions(*draw).values())
+            with TensorIndices():
+                return list(self._predictions(*draw).values())
 
         size = sum(x.numel() for x in self._like.values())
         for run in _runs(len(inputs[0]), _VMAP_NUMBERS // size):
@@ -232,26 +233,6 @@ def _new_observation(site: Site) -> Tensor:
             f"posterior_predictive needs draws of {site['name']!r}, which its distribution cannot "
             "give. A hidden Markov model needs its duration= for that."
         ) from error
-
-
-class _ChoicesFrom(TorchFunctionMode):
-    """Makes ``torch.multinomial`` a function of given uniform numbers, so that a tape can hold it.
-
-    Attributes:
-        used: How many of them it has taken. Given none, it takes ½ each time.
-    """
-
-    def __init__(self, uniform: Tensor | None) -> None:
-        super().__init__()
-        self._uniform, self.used = uniform, 0
-
-    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is not torch.multinomial or args[0].ndim != 2 or args[1:2] != (1,):
-            return function(*args, **(kwargs or {}))
-        start, self.used = self.used, self.used + len(args[0])
-        uniform = 0.5 if self._uniform is None else self._uniform[start : self.used, None]
-        edges = args[0].double().cumsum(-1)
-        return (edges[:, :-1] <= uniform * edges[:, -1:]).sum(-1, keepdim=True)
 
 
 def _variables(sites: dict[str, Site]) -> dict[Key, Tensor]:

@@ -188,3 +188,21 @@ def test_compare_takes_an_own_model_beside_a_fit():
     table = compare({"own": own, "glm": GLM("y ~ 1", {"y": y}).fit(progress=False)})
     assert set(table.index) == {"own", "glm"}
     assert table["elpd_diff"].abs().max() < 0.3  # they are the same model
+
+
+def test_a_chain_of_labels_is_drawn_jointly():
+    moves, y = np.array([[0.9, 0.1], [0.2, 0.8]]), np.array([1.0, 3, 4])
+
+    def model():
+        pyro.sample("spare", dist.Normal(0.0, 1.0))
+        state = 0
+        for t in pyro.markov(range(3)):
+            state = pyro.sample(f"state{t}", dist.Categorical(torch.tensor(moves)[state]))
+            rate = torch.tensor([[1.0, 4.0]])[0, ..., state]
+            pyro.sample(f"y{t}", dist.Poisson(rate), obs=torch.tensor(y[t]))
+
+    posterior = sample_posterior(model, **QUICK).posterior
+    each = stats.poisson.pmf(y[:, None], [1, 4])
+    paths = np.einsum("a,a,ab,b,bc,c->abc", moves[0], each[0], moves, each[1], moves, each[2])
+    both = (posterior["state0"] == 0) & (posterior["state2"] == 1)
+    assert_mean(both, paths[0, :, 1].sum() / paths.sum())
