@@ -66,6 +66,8 @@ def evaluate_constant(formula: Formula, *args: Any) -> Tensor:
         return _Constant.apply(request, *_distinct(args))
     if device.type in COMPILED_DEVICES and is_eager() and not _needs_grad(args):
         return _run(formula, args, ((),), (), dtype)[0]
+    if not (torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in args)):
+        return _run_as_op(formula, args, ((),), (), dtype)[0]
     return _TraceableConstant.apply(request, *_distinct(args))
 
 
@@ -101,6 +103,8 @@ def _needs_grad(args: Sequence[Any]) -> bool:
 def _derivative(
     formula: Formula, key: Key, total: bool, dtype: torch.dtype, args: Sequence[Any]
 ) -> Tensor:
+    if torch.compiler.is_exporting():  # it would keep the function's forward alone
+        return _run_as_op(formula, args, (key,), (key,) if total else (), dtype)[0]
     if torch.compiler.is_compiling():
         return _OnePass.apply((formula, key, total, dtype), *_distinct(args))
     if _transformed():
@@ -242,6 +246,7 @@ class _TraceableConstant(torch.autograd.Function):
 
     @staticmethod
     def forward(request: tuple, *args: Any) -> Tensor:
+        args = tuple(x.detach() if isinstance(x, Tensor) else x for x in args)
         return _run_as_op(request[0], args, ((),), (), request[3])[0]
 
     @staticmethod
@@ -301,8 +306,15 @@ def _run_as_op(
     options = ",".join(["" if isinstance(x, Tensor) else str(x) for x in values])
     derivatives = ",".join([" ".join([str(i) for i in key]) for key in keys])
     tensors = [x for x in values if isinstance(x, Tensor)]
-    sums = [key in summed for key in keys]
+    sums = "".join(["+" if key in summed else "." for key in keys])
     return torch.ops.pyrocount.launch(formula.__name__, options, tensors, derivatives, sums, dtype)
+
+
+def _parse(options: str, tensors: Sequence[Tensor], derivatives: str) -> tuple[list, tuple]:
+    """The op's arguments as those of its formula, and the keys of its outputs."""
+    literals, rest = {"None": None, "True": True, "False": False}, iter(tensors)
+    args = [literals.get(word, word) if word else next(rest) for word in options.split(",")]
+    return args, tuple(tuple(map(int, key.split())) for key in derivatives.split(","))
 
 
 @torch.library.custom_op("pyrocount::launch", mutates_args=())
@@ -311,13 +323,11 @@ def _launch_op(
     options: str,
     tensors: list[Tensor],
     derivatives: str,
-    sums: list[bool],
+    sums: str,
     dtype: torch.dtype,
 ) -> list[Tensor]:
-    literals, rest = {"None": None, "True": True, "False": False}, iter(tensors)
-    args = [literals.get(word, word) if word else next(rest) for word in options.split(",")]
-    keys = tuple(tuple(map(int, key.split())) for key in derivatives.split(","))
-    summed = tuple(key for key, is_sum in zip(keys, sums, strict=True) if is_sum)
+    args, keys = _parse(options, tensors, derivatives)
+    summed = tuple(key for key, is_sum in zip(keys, sums, strict=True) if is_sum == "+")
     if (device := result_type(tensors)[1]).type in COMPILED_DEVICES:
         return launch(FORMULAS[name], args, keys, summed, dtype)
     return [_by_torch(FORMULAS[name], args, device).to(dtype).contiguous()]  # no derivatives there
@@ -329,8 +339,39 @@ def _(
     options: str,
     tensors: list[Tensor],
     derivatives: str,
-    sums: list[bool],
+    sums: str,
     dtype: torch.dtype,
 ) -> list[Tensor]:
     shape, device = broadcast_shape(tensors), result_type(tensors)[1]
-    return [torch.empty(() if is_sum else shape, dtype=dtype, device=device) for is_sum in sums]
+    return [torch.empty(() if x == "+" else shape, dtype=dtype, device=device) for x in sums]
+
+
+def _remember_launch(ctx: Any, inputs: tuple, output: list[Tensor]) -> None:
+    ctx.name, ctx.options, tensors, ctx.derivatives, _, ctx.dtype = inputs
+    ctx.save_for_backward(*tensors)
+    ctx.set_materialize_grads(False)
+
+
+def _launch_backward(ctx: Any, grads: list[Tensor | None]) -> tuple:
+    """For an exported graph, which holds the bare op."""
+    args, keys = _parse(ctx.options, ctx.saved_tensors, ctx.derivatives)
+
+    def total(position: int) -> Tensor | None:
+        parts = [
+            _chain(
+                grad,
+                _derivative(FORMULAS[ctx.name], _higher(key, position), False, ctx.dtype, args),
+                False,
+            )
+            for key, grad in zip(keys, grads, strict=True)
+            if grad is not None
+        ]
+        return functools.reduce(torch.add, parts) if parts else None
+
+    slopes = [
+        total(i) if x.requires_grad else None for i, x in enumerate(args) if isinstance(x, Tensor)
+    ]
+    return None, None, slopes, None, None, None
+
+
+_launch_op.register_autograd(_launch_backward, setup_context=_remember_launch)

@@ -134,6 +134,23 @@ def test_traced_graphs_follow_their_inputs(case, tracer):
     check_traced(case, TRACERS[tracer])
 
 
+@over("nb2")
+@pytest.mark.parametrize("tracer", TRACERS)
+@pytest.mark.parametrize("grad", [False, True])
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:`torch.jit")
+def test_traced_tails_and_quantiles_follow_their_inputs(case, tracer, grad):
+    def methods(y, *parameters):
+        dist = case.make(*parameters)
+        return dist.cdf(y), dist.icdf(1 / (2 + y))
+
+    torch.compiler.reset()
+    y, parameters = case.y(), case.tensors(grad=grad)
+    elsewhere = [(0.5 * x).detach().requires_grad_(grad) for x in parameters]
+    ours = TRACERS[tracer](methods, y.flip(0), *elsewhere)(y, *parameters)
+    truth = case.oracle.cdf(y.numpy()), case.oracle.ppf(1 / (2 + y.numpy()))
+    assert_close(ours, tuple(map(torch.tensor, truth)))
+
+
 @over("tweedie")
 def test_inductor(case):
     check_traced(case, compiled("inductor"))
