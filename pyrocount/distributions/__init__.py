@@ -1,7 +1,8 @@
 """Likelihoods for Pyro models and PyTorch losses."""
 
-from pyrocount.distributions import forecast  # noqa: F401
+from pyrocount.distributions import divergences, forecast  # noqa: F401
 from pyrocount.distributions.counts import (
+    ConwayMaxwellPoisson,
     NegativeBinomial1,
     NegativeBinomial2,
     Poisson,
@@ -13,6 +14,7 @@ from pyrocount.distributions.wrappers import Censored, Hurdle, Truncated, ZeroIn
 
 __all__ = [
     "Censored",
+    "ConwayMaxwellPoisson",
     "Hurdle",
     "NegativeBinomial1",
     "NegativeBinomial2",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import math
 import numbers
 from collections.abc import Callable
@@ -13,8 +14,16 @@ from pyro.distributions import TorchDistribution
 from torch import Tensor
 from torch.distributions.constraints import dependent_property
 
+from pyrocount.distributions.crps import crps
 from pyrocount.families import Family, formulas
-from pyrocount.families.constraints import NUMBER, PROBABILITY, has_values, looks_wrong, require
+from pyrocount.families.constraints import (
+    NUMBER,
+    PROBABILITY,
+    REAL,
+    has_values,
+    looks_wrong,
+    require,
+)
 from pyrocount.kernels.bridge import evaluate, evaluate_constant, result_type, working_dtype
 from pyrocount.kernels.simd.hashing import SEEDS
 from pyrocount.kernels.simd.launch import CPU, PLAIN_PYTHON, broadcast, broadcast_shape, launch
@@ -26,13 +35,28 @@ _IS_LINK_FORM = dict.fromkeys(("mean", "rate", "gate"), False)
 _IS_LINK_FORM |= dict.fromkeys(("log_mean", "log_rate", "gate_logits"), True)
 
 
-def as_value(x: Any) -> Value:
+def as_value(x: Any, name: str = "A value") -> Value:
     """A tensor as it is, a number as a float with all its digits, anything else as a tensor."""
     if isinstance(x, Tensor):
         return x
-    if isinstance(x, (float, int, numbers.Real)):
+    if isinstance(x, (float, int)):
         return float(x)
+    if isinstance(x, np.ma.MaskedArray):
+        raise TypeError(
+            f"{name} is a NumPy masked array, whose mask would be lost. Pass its filled(0), and "
+            "leave those elements out with a mask that is true where they count."
+        )
     array = np.array(x, order="C")  # a copy, since torch cannot share a read-only or reversed one
+    first = array.flat[0] if array.size else None
+    if array.dtype.kind == "m" or isinstance(first, datetime.timedelta):
+        raise TypeError(
+            f"{name} holds time spans, such as {first!r}, whose unit is unknown. Divide it by one, "
+            'as in x / np.timedelta64(1, "D").'
+        )
+    if array.dtype.kind not in "biufO":
+        raise TypeError(f"{name} must hold real numbers, but holds {first!r}.")
+    if isinstance(x, numbers.Real):
+        return float(x)
     return torch.from_numpy(array if array.dtype.kind in "bif" else array.astype(float))
 
 
@@ -75,7 +99,7 @@ class FamilyDistribution(TorchDistribution):
         for name, value in given.items():
             if value is None and name not in ("lower", "upper"):
                 raise ValueError(f"{type(self).__name__} needs {name}.")
-            self._given[name] = None if value is None else as_value(value)
+            self._given[name] = None if value is None else as_value(value, name)
         try:
             self._batch_shape = broadcast_shape(self._theta())
         except RuntimeError:
@@ -104,6 +128,13 @@ class FamilyDistribution(TorchDistribution):
     @property
     def variance(self) -> Tensor:
         return self._result(self._evaluate(formulas.moment, "variance"))
+
+    @property
+    def mode(self) -> Tensor:
+        """The likeliest outcome. A mass at zero outweighs any density."""
+        if not self._family.has_mode:
+            raise NotImplementedError(f"The mode of {self!r} has no closed form.")
+        return self._result(self._evaluate(formulas.moment, "mode"))
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> Self:
         new = self.__new__(type(self)) if _instance is None else _instance
@@ -171,6 +202,34 @@ class FamilyDistribution(TorchDistribution):
         sizes = held.eps, held.tiny, torch.finfo(dtype).tiny
         quantile = run(formulas.icdf, q, *sizes, self._family.name, *theta)
         return self._result(self._representable(quantile))
+
+    def quantiles(self, qs: Any) -> Tensor:
+        """:meth:`icdf` at each of a sequence of probabilities, along a new leading dimension."""
+        levels = as_value(qs, "qs")
+        if not isinstance(levels, Tensor) or levels.ndim != 1:
+            raise ValueError(
+                f"qs must be a sequence of probabilities, such as [0.1, 0.9], not {qs}."
+            )
+        dtype, device = result_type([qs, *self._theta()] if levels is qs else self._theta())
+        if levels is not qs:
+            levels = levels.to(device, working_dtype(device))
+        return self._representable(
+            self.icdf(levels.view(-1, *[1] * len(self._batch_shape))).to(dtype)
+        )
+
+    def crps(self, value: Any) -> Tensor:
+        """The continuous ranked probability score, ∫ (cdf(t) − [t ≥ value])² dt. Less is better.
+
+        It has gradients in every parameter, and in the value.
+        """
+        value = self._argument(value)
+        if self._validate_args:
+            require("The argument of crps", value, REAL)
+        return self._result(crps(value, self._family, self._theta(), self._step()))
+
+    def _step(self) -> Value:
+        """Between the outcomes, if they are discrete."""
+        return 1.0
 
     def _theta(self, held: torch.dtype | None = None) -> list[Any]:
         """The arguments that the family's formulas take after an outcome ``held`` in a dtype."""

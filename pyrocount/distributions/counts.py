@@ -70,6 +70,26 @@ class NegativeBinomial1(_Dispersed):
     arg_constraints = domains(_family)
 
 
+class ConwayMaxwellPoisson(_Dispersed):
+    r"""Counts that may vary less than the Poisson's, or more. λ is solved for to give the mean.
+
+    .. math:: P(y) \propto \lambda^y / (y!)^\nu
+
+    Args:
+        mean: μ ≥ 0, the exact mean.
+        dispersion: 1/ν > 0, as in glmmTMB. 1 gives the Poisson. The variance of large counts is
+            about dispersion × mean.
+        log_mean: log μ, in place of ``mean``.
+
+    Example:
+        >>> ConwayMaxwellPoisson(4.0, 0.5).mode
+        tensor(4.)
+    """
+
+    _family = named("compois")
+    arg_constraints = domains(_family)
+
+
 class NegativeBinomial2(_Counts):
     r"""Counts with mean μ and variance μ + μ²/r.
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
+from torch import Tensor
+from torch.distributions import Gamma, Normal
 from torch.distributions.constraints import dependent_property
 
 from pyrocount.distributions.base import FamilyDistribution, Value, domains, one_of, parameter
 from pyrocount.families import Family, constraints, named
 from pyrocount.families.scaled_poisson import Multiples
+from pyrocount.kernels.bridge import working_dtype
 
 _COMPOUND = named("tweedie")
 _CLASSICAL = list(enumerate(map(named, ("normal", "scaled_poisson", "gamma", "inverse_gaussian"))))
@@ -72,3 +75,18 @@ class Tweedie(FamilyDistribution):
 
     def _theta(self, held: Any = None) -> list[Any]:
         return super()._theta()[: 2 + len(self._family.parameters)]  # a classical power is left out
+
+    def entropy(self) -> Tensor:
+        """For the normal and the gamma. The other powers have no closed form."""
+        phi = self.dispersion
+        wide = phi.to(working_dtype(phi.device))
+        if self._family.support is constraints.REAL:
+            return Normal(0.0, phi.sqrt()).entropy()
+        if self._family.power == 2:
+            return Gamma(1 / wide, 1 / wide).entropy().to(phi.dtype) + self.log_mean
+        raise NotImplementedError(
+            "The Tweedie's entropy has a closed form for power 0 and 2 alone."
+        )
+
+    def _step(self) -> Value:
+        return self._given["dispersion"]

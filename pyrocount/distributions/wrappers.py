@@ -40,6 +40,9 @@ class _Wrapper(FamilyDistribution):
         new.base_dist = self.base_dist.expand(self.batch_shape)._mapped(function, shape)
         return new
 
+    def _step(self) -> Value:
+        return self.base_dist._step()
+
     def _explain_nan(self) -> None:
         self.base_dist._explain_nan()
 
@@ -165,7 +168,8 @@ class _Bounded(_Wrapper):
 
     @dependent_property(is_discrete=False, event_dim=0)
     def support(self) -> Any:
-        return Within(self.base_dist.support, *self._given.values(), self._is_closed)
+        lower, upper = self._given.values()
+        return Within(self.base_dist.support, lower, upper, self._is_closed)
 
     def _limit(self, name: str, absent: float) -> Tensor:
         if self._given[name] is None:
@@ -277,3 +281,11 @@ class Censored(_Bounded):
                 upper,
                 constraints.CONCENTRATION,
             )
+
+    def _step(self) -> Value:
+        """Only ``crps`` asks, whose quadrature does not move with the bounds."""
+        if torch.is_grad_enabled() and any(
+            getattr(x, "requires_grad", 0) for x in self._given.values()
+        ):
+            raise NotImplementedError("crps has no gradient in a censoring bound: detach it.")
+        return super()._step()

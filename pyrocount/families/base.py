@@ -37,6 +37,7 @@ class Family:
         deviance_parameter: The one that the deviance depends on, if any.
         power: The p in Var ∝ meanᵖ, where the family fixes it.
         has_smooth_quantiles: Whether :meth:`icdf` is a closed form, with derivatives.
+        has_mode: Whether :meth:`mode` has a closed form.
         advice: For an outcome outside the support.
     """
 
@@ -53,6 +54,7 @@ class Family:
     deviance_parameter: str | None = None
     power: int | None = None
     has_smooth_quantiles = False
+    has_mode = True
     advice = ""
 
     def __eq__(self, other: object) -> bool:
@@ -177,6 +179,10 @@ class Family:
         return natural(*theta[:2])
 
     def variance(self, *theta: Any) -> Real:
+        raise NotImplementedError
+
+    def mode(self, *theta: Any) -> Real:
+        """The likeliest outcome. A mass at zero outweighs any density."""
         raise NotImplementedError
 
     def whole(self, order: int, *theta: Any) -> Portion:

@@ -97,7 +97,9 @@ def _within(value: Tensor, interval: Interval) -> bool:
 
 
 def describe(domain: Any) -> str:
-    return "a non-negative integer" if domain is COUNT else domain.description
+    if domain is COUNT:
+        return "a non-negative integer"
+    return getattr(domain, "description", f"in {domain}")
 
 
 def _wanted(name: str, domain: Any) -> str:

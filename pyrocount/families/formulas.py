@@ -6,8 +6,11 @@ import math
 from typing import Any
 
 from pyrocount.families.registry import named
-from pyrocount.kernels.ops import Real, cases, exp, formula, log, maximum, where
+from pyrocount.kernels.ops import Real, cases, exp, formula, full, log, maximum, where
+from pyrocount.numerics.normal import normal_log_tail
+from pyrocount.numerics.portions import share
 from pyrocount.numerics.special import is_nonnegative, is_positive, log_complement
+from pyrocount.numerics.tails import both_tails
 from pyrocount.numerics.variates import source
 
 
@@ -39,7 +42,7 @@ def log_mass(name: str, *theta: Any) -> Real:
 
 @formula
 def moment(which: str, name: str, *theta: Any) -> Real:
-    """The ``"mean"`` or the ``"variance"``."""
+    """The ``"mean"``, the ``"variance"`` or the ``"mode"``."""
     family = named(name)
     return cases(family.is_valid(*theta), getattr(family, which), math.nan, *theta)
 
@@ -51,6 +54,35 @@ def icdf(q: Real, eps: Real, tiny: Real, smallest: Real, name: str, *theta: Any)
     valid = family.is_valid(*theta) & (q >= 0) & (q <= 1)
     y = cases(valid, lambda q, *theta: family.icdf(q, eps, tiny, *theta), math.nan, q, *theta)
     return where(y > 0, maximum(y, smallest), y)
+
+
+@formula
+def edge(z: Real, name: str, *theta: Any) -> Real:
+    """The quantile with normal score z; of the outcomes above zero, if none is below."""
+    family = named(name)
+
+    def of(z: Real, *theta: Any) -> Real:
+        below, above = both_tails(z > 0, normal_log_tail(abs(z)))
+        if family.support.lower_bound < 0:
+            return family.quantile(below, above, *theta)
+        log_mass = family.log_zero(*theta)[1]
+        levels = below + log_mass, above + log_mass
+        return cases(log_mass > -math.inf, family.positive_quantile, 0.0, *levels, *theta)
+
+    return cases(family.is_valid(*theta), of, math.nan, z, *theta)
+
+
+@formula
+def absolute_error(y: Real, name: str, *theta: Any) -> Real:
+    """E|Y − y|."""
+    family = named(name)
+
+    def of(y: Real, *theta: Any) -> Real:
+        below, above = family.split(y, 1, *theta)
+        whole = full(y, 0.0)
+        return share(below[0], whole) * (y - below[1]) + share(above[0], whole) * (above[1] - y)
+
+    return cases(family.is_valid(*theta) & (abs(y) < math.inf), of, math.nan, y, *theta)
 
 
 @formula

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from pyrocount.families.amounts import Amounts, above_zero
-from pyrocount.kernels.ops import Real, cases, log, log1p, log_range, log_ratio
+from pyrocount.kernels.ops import Real, cases, log, log1p, log_range, log_ratio, maximum
 from pyrocount.numerics.counts import poisson_saturated
 from pyrocount.numerics.special import divergence, logarithm, natural, over_mean
 from pyrocount.numerics.tails import count_tails
@@ -34,6 +34,9 @@ class Gamma(Amounts):
         ordinary = (ratio > math.exp(-log_range(y) / 4)) & (ratio < math.inf)
         u = cases(ordinary, by_ratio, lambda y, mean: log(y) - logarithm(mean, is_log), y, mean)
         return divergence(1.0, u, excess)
+
+    def mode(self, *theta: Any) -> Real:
+        return natural(*theta[:2]) * maximum(1 - theta[2], 0.0)
 
     def variance(self, *theta: Any) -> Real:
         mu = natural(*theta[:2])

@@ -26,6 +26,8 @@ class ZeroTruncated(Modifier):
     def __init__(self, base: Family) -> None:
         super().__init__(base)
         self.has_zeros = False
+        has_one_peak = not isinstance(base, Modifier)
+        self.has_mode = has_one_peak and (base.support.is_discrete or not base.has_zeros)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -59,6 +61,9 @@ class ZeroTruncated(Modifier):
     def overdispersion(self, linear: Values) -> Real | None:
         return self.base.overdispersion(linear)
 
+    def mode(self, *theta: Any) -> Real:
+        return maximum(self.base.mode(*theta), self.after(full(theta[0], 0.0), *theta))
+
     def whole(self, order: int, *theta: Any) -> Portion:
         log_mass = self.log_mass(*theta)
         moments = self.base.positive(order, log_mass, *theta)[1:]
@@ -83,7 +88,9 @@ class ZeroTruncated(Modifier):
         return cases(log_mass == log_mass, self.base.positive_quantile, math.nan, *levels, *theta)
 
     def draw(self, random: Source, *theta: Any) -> Real:
-        return (super() if self.base.has_zeros else self.base).draw(random, *theta)
+        if self.base.has_zeros:
+            return super().draw(random, *theta)
+        return self.base.draw(random, *theta)
 
 
 class Hurdle(ZeroInflated):

@@ -27,6 +27,11 @@ class InverseGaussian(Amounts):
         _, excess = over_mean(y, mean, is_log)
         return 0.5 * excess * (excess / y)
 
+    def mode(self, *theta: Any) -> Real:
+        mu = natural(*theta[:2])
+        skew = 1.5 * mu * theta[2]
+        return mu / (sqrt(1 + skew * skew) + skew)
+
     def variance(self, *theta: Any) -> Real:
         mu = natural(*theta[:2])
         return theta[2] * mu * mu * mu

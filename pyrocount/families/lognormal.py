@@ -26,6 +26,9 @@ class LogNormal(Amounts):
     def half_deviance(self, y: Real, mean: Real, is_log: bool, shape: Real) -> Real:
         return Gamma().half_deviance(y, mean, is_log, shape)
 
+    def mode(self, *theta: Any) -> Real:
+        return natural(*theta[:2]) * exp(-1.5 * theta[2])
+
     def variance(self, *theta: Any) -> Real:
         mu = natural(*theta[:2])
         return expm1(theta[2]) * mu * mu

@@ -16,6 +16,7 @@ class Modifier(Family):
     """
 
     prefix: str
+    has_mode = False
 
     def __init__(self, base: Family) -> None:
         self.base, self.name = base, self.prefix + base.name

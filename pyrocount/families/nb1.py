@@ -9,7 +9,7 @@ from pyrocount.families import constraints
 from pyrocount.families.base import Values
 from pyrocount.families.counts import Counts
 from pyrocount.families.parameters import LOG, Parameter
-from pyrocount.kernels.ops import Real, cases, exp, log, log1p, log_range, where
+from pyrocount.kernels.ops import Real, cases, exp, floor, log, log1p, log_range, maximum, where
 from pyrocount.numerics.counts import nb2_log_mass
 from pyrocount.numerics.special import logarithm, natural, not_tiny
 from pyrocount.numerics.tails import count_tails
@@ -32,6 +32,9 @@ class NB1(Counts):
 
     def overdispersion(self, linear: Values) -> Real:
         return exp(linear["dispersion"] - linear["mean"])
+
+    def mode(self, *theta: Any) -> Real:
+        return floor(maximum(natural(*theta[:2]) - theta[2], 0.0))
 
     def variance(self, *theta: Any) -> Real:
         return natural(*theta[:2]) * (1 + theta[2])

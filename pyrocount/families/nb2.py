@@ -9,7 +9,18 @@ from pyrocount.families import constraints
 from pyrocount.families.base import Values
 from pyrocount.families.counts import Counts
 from pyrocount.families.parameters import LOG, Parameter
-from pyrocount.kernels.ops import Real, cases, exp, log, log1p, log_range, minimum, where
+from pyrocount.kernels.ops import (
+    Real,
+    cases,
+    exp,
+    floor,
+    log,
+    log1p,
+    log_range,
+    maximum,
+    minimum,
+    where,
+)
 from pyrocount.numerics.counts import finite, nb2_half_deviance, nb2_log_mass, nb2_saturated
 from pyrocount.numerics.special import logarithm, natural, softplus
 from pyrocount.numerics.tails import count_tails
@@ -50,6 +61,9 @@ class NB2(Counts):
 
     def overdispersion(self, linear: Values) -> Real:
         return exp(-linear["concentration"])
+
+    def mode(self, *theta: Any) -> Real:
+        return floor(maximum(natural(*theta[:2]) * (1 - 1 / theta[2]), 0.0))
 
     def variance(self, *theta: Any) -> Real:
         mu = natural(*theta[:2])

@@ -39,6 +39,9 @@ class Normal(Family):
         residual = y - natural(mean, is_log)
         return residual * residual
 
+    def mode(self, *theta: Any) -> Real:
+        return natural(*theta[:2])
+
     def variance(self, *theta: Any) -> Real:
         return theta[2]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pyrocount.families.base import Values
 from pyrocount.families.counts import Counts
-from pyrocount.kernels.ops import Real, exp
+from pyrocount.kernels.ops import Real, exp, floor
 from pyrocount.numerics.counts import poisson_half_deviance, poisson_log_mass
 from pyrocount.numerics.special import natural
 from pyrocount.numerics.tails import count_tails
@@ -30,6 +30,9 @@ class Poisson(Counts):
 
     def overdispersion(self, linear: Values) -> Real:
         return 0.0
+
+    def mode(self, *theta: Any) -> Real:
+        return floor(natural(*theta))
 
     def variance(self, *theta: Any) -> Real:
         return natural(*theta)

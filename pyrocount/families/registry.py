@@ -6,6 +6,7 @@ import difflib
 import re
 
 from pyrocount.families import (
+    compois,
     gamma,
     inverse_gaussian,
     lognormal,
@@ -26,6 +27,7 @@ BASES: tuple[Family, ...] = (
     poisson.Poisson(),
     nb2.NB2(),
     nb1.NB1(),
+    compois.ConwayMaxwellPoisson(),
     tweedie.Tweedie(),
     gamma.Gamma(),
     inverse_gaussian.InverseGaussian(),
@@ -36,7 +38,7 @@ BASES: tuple[Family, ...] = (
 GATES: tuple[type[Modifier], ...] = (ZeroInflated, Hurdle)
 """The modifiers whose prefix a GLM's ``family`` may have."""
 
-_MODIFIERS = (*GATES, ZeroTruncated, Truncated, Censored)
+_MODIFIERS: tuple[type[Modifier], ...] = (*GATES, ZeroTruncated, Truncated, Censored)
 _PLAIN = {f.name: f for f in (*BASES, normal.Normal(), scaled_poisson.ScaledPoisson())}
 _LONG_NAMES = {short: long for long, short in SHORT_NAMES.items()}
 
@@ -69,8 +71,9 @@ def get_family(name: str) -> Family:
     """
     if isinstance(name, str) and (short := SHORT_NAMES.get(name, name)) in FAMILIES:
         return FAMILIES[short]
+    bases = ", ".join(family.name for family in BASES)
     raise ValueError(
-        f"Unknown family {name!r}.{_hint(str(name))} The families are {', '.join(f.name for f in BASES)}. "
+        f"Unknown family {name!r}.{_hint(str(name))} The families are {bases}. "
         f"A prefix gives any of them a gate: {' or '.join(gate.prefix for gate in GATES)}."
     )
 

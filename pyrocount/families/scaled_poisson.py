@@ -56,6 +56,9 @@ class ScaledPoisson(Family):
     def half_deviance(self, y: Real, mean: Real, is_log: bool, shape: Real) -> Real:
         return _COUNT.half_deviance(y, mean, is_log, shape)
 
+    def mode(self, *theta: Any) -> Real:
+        return theta[2] * _COUNT.mode(*_rate(*theta))
+
     def variance(self, *theta: Any) -> Real:
         return theta[2] * natural(*theta[:2])
 

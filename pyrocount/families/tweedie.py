@@ -86,6 +86,9 @@ class Tweedie(Amounts):
         high = (shape >= 1) & is_nonnegative(mean, is_log)
         return outcome & (low | high) & (abs(shape) < math.inf)
 
+    def mode(self, *theta: Any) -> Real:
+        return 0 * natural(*theta[:2])
+
     def variance(self, *theta: Any) -> Real:
         mean, is_log, phi, p = theta
         zero = natural(mean, is_log) == 0

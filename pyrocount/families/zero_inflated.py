@@ -51,6 +51,7 @@ class ZeroInflated(Modifier):
         super().__init__(base)
         self.name = SHORT_NAMES.get(self.name, self.name)
         self.parameters, self.has_zeros = {**base.parameters, "gate": GATE}, True
+        self.has_mode = base.has_mode or not base.support.is_discrete
         self.support = base.support if base.support.is_discrete else constraints.ZERO_OR_POSITIVE
 
     @property
@@ -88,6 +89,14 @@ class ZeroInflated(Modifier):
 
     def mean(self, *theta: Any) -> Real:
         return _odds(*theta[-2:])[1] * self.base.mean(*theta[:-2])
+
+    def mode(self, *theta: Any) -> Real:
+        zero = full(theta[0], 0.0)
+        if not self.support.is_discrete:
+            peak = self.base.mode(*theta[:-2]) if self.base.has_mode else math.nan
+            return where(_odds(*theta[-2:])[0] > 0, zero, peak)
+        peak = self.base.mode(*theta[:-2])
+        return where(self.log_prob(peak, *theta) > self.log_prob(zero, *theta), peak, zero)
 
     def variance(self, *theta: Any) -> Real:
         (closed, opened), mean = _odds(*theta[-2:]), self.base.mean(*theta[:-2])

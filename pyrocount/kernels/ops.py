@@ -100,6 +100,13 @@ def full(like: Real, value: float) -> Real:
     )
 
 
+def derivative_order(*args: Real) -> int:
+    """The highest order of derivative that is wanted of these. A tensor cannot tell, and says 3."""
+    if isinstance(args[0], Tensor):
+        return 3
+    return max((len(key) for x in args if isinstance(x, jets.Jet) for key in x.kept), default=0)
+
+
 def is_shared(x: Real) -> bool:
     """Whether a compiled loop knows that all its rows have the same ``x``."""
     return not isinstance(x, Tensor) and x.detach().shared

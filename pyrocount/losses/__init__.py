@@ -1,5 +1,6 @@
 """Deviances and negative log-likelihoods as ``torch.nn`` losses."""
 
+from pyrocount.losses.any_distribution import NLLLoss
 from pyrocount.losses.deviance import (
     CompoundPoissonLoss,
     GammaLoss,
@@ -19,6 +20,7 @@ __all__ = [
     "CompoundPoissonLoss",
     "GammaLoss",
     "InverseGaussianLoss",
+    "NLLLoss",
     "NegativeBinomialNLLLoss",
     "PoissonDevianceLoss",
     "PoissonLikelihoodRatioLoss",

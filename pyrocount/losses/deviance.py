@@ -6,8 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
+from pyrocount.distributions.base import Value
 from pyrocount.distributions.tweedie import member
-from pyrocount.families import constraints
+from pyrocount.families import Family, constraints
 from pyrocount.families.constraints import Interval, require
 from pyrocount.losses.base import Loss, is_log_link
 from pyrocount.losses.functional import DEVIANCE_POWER
@@ -15,28 +16,46 @@ from pyrocount.losses.functional import DEVIANCE_POWER
 COMPOUND_POWER = Interval(1, 2, "()", "strictly between 1 and 2")
 
 
+class _Outcomes:
+    """Those that have a deviance, for a power that differs between elements."""
+
+    description = "finite; non-negative where p is 1 or more, and positive where it is 2 or more"
+
+    def __init__(self, p: Tensor) -> None:
+        self.p = p
+
+    def check(self, y: Tensor) -> Tensor:
+        return y.isfinite() & ((y > 0) | (self.p <= 0) | ((y == 0) & (self.p < 2)))
+
+
 class _DevianceLoss(Loss):
     _kind = "deviance"
+    _scale = 1.0
+    _p: Value
 
-    def __init__(
-        self, p: float, is_log: bool, scale: float, reduction: str, validate: bool
-    ) -> None:
-        require("p", float(p), DEVIANCE_POWER)
-        super().__init__(member(float(p)), is_log, scale, reduction, validate)
-        self._p = float(p)
+    def __init__(self, p: Any, is_log: bool, reduction: str, validate: bool) -> None:
+        super().__init__(is_log, reduction, validate)
+        require("p", self._keep("p", p), self._domains.get("p", DEVIANCE_POWER))
 
     @property
-    def p(self) -> float:
+    def p(self) -> Value:
         """The power in the variance function μᵖ."""
         return self._p
 
-    def _predictors(self, y_pred: Tensor) -> tuple:
-        return y_pred, self._p if self._family.deviance_parameter else None
+    def _form(self, values: dict[str, Any]) -> tuple[Family, float, tuple]:
+        family = member(p := values.get("p", self._p))
+        scale = 0.5 if family.support is constraints.REAL else self._scale
+        return family, scale, (p if family.deviance_parameter else None,)
 
-    def _support(self) -> Any:
-        if self._p <= 0:
+    def _settings(self) -> list[Any]:
+        return [*super()._settings(), self._p]
+
+    def _support(self, values: dict[str, Any]) -> Any:
+        if isinstance(p := values.get("p", self._p), Tensor):
+            return _Outcomes(p)
+        if p <= 0:
             return constraints.REAL
-        return constraints.NONNEGATIVE if self._p < 2 else constraints.POSITIVE
+        return constraints.NONNEGATIVE if p < 2 else constraints.POSITIVE
 
 
 class PoissonDevianceLoss(_DevianceLoss):
@@ -51,10 +70,12 @@ class PoissonDevianceLoss(_DevianceLoss):
         tensor(29.)
     """
 
+    _scale = 0.5
+
     def __init__(
         self, log_input: bool = True, reduction: str = "mean", validate_args: bool = True
     ) -> None:
-        super().__init__(1, log_input, 0.5, reduction, validate_args)
+        super().__init__(1, log_input, reduction, validate_args)
 
 
 class PoissonLikelihoodRatioLoss(_DevianceLoss):
@@ -67,14 +88,14 @@ class PoissonLikelihoodRatioLoss(_DevianceLoss):
     def __init__(
         self, log_input: bool = True, reduction: str = "mean", validate_args: bool = True
     ) -> None:
-        super().__init__(1, log_input, 1.0, reduction, validate_args)
+        super().__init__(1, log_input, reduction, validate_args)
 
 
 class TweedieLoss(_DevianceLoss):
     """The unit deviance of :func:`tweedie_deviance`; for p = 0, (y − μ)²/2.
 
     Args:
-        p: The power, p ≤ 0 or p ≥ 1.
+        p: The power, p ≤ 0 or p ≥ 1; or one for each output.
         link: ``"log"`` if ``y_pred`` is log μ, ``"identity"`` if it is μ. The default is
             ``"identity"`` for p = 0 and ``"log"`` otherwise.
 
@@ -86,30 +107,34 @@ class TweedieLoss(_DevianceLoss):
 
     _hint = 'link="log"'
     _shown = ("p",)
+    _domains = {"p": DEVIANCE_POWER}
 
     def __init__(
         self,
-        p: float = 1.5,
+        p: Any = 1.5,
         link: str | None = None,
         reduction: str = "mean",
         validate_args: bool = True,
     ) -> None:
-        is_log = p != 0 if link is None else is_log_link(link)
-        super().__init__(p, is_log, 0.5 if p == 0 else 1.0, reduction, validate_args)
+        is_log = member(p).support is not constraints.REAL if link is None else is_log_link(link)
+        super().__init__(p, is_log, reduction, validate_args)
 
 
 class CompoundPoissonLoss(TweedieLoss):
     """:class:`TweedieLoss` for 1 < p < 2: positive amounts with exact zeros."""
 
+    _domains = {"p": COMPOUND_POWER}
+
     def __init__(
-        self, p: float = 1.5, link: str = "log", reduction: str = "mean", validate_args: bool = True
+        self, p: Any = 1.5, link: str = "log", reduction: str = "mean", validate_args: bool = True
     ) -> None:
-        require("p", float(p), COMPOUND_POWER)
         super().__init__(p, link, reduction, validate_args)
 
 
 class GammaLoss(TweedieLoss):
     """The gamma deviance 2 (y/μ − 1 − log(y/μ)), which is :class:`TweedieLoss` at p = 2."""
+
+    _domains = {}
 
     def __init__(
         self, link: str = "log", reduction: str = "mean", validate_args: bool = True
@@ -119,6 +144,8 @@ class GammaLoss(TweedieLoss):
 
 class InverseGaussianLoss(TweedieLoss):
     """The inverse Gaussian deviance (y − μ)²/(yμ²), which is :class:`TweedieLoss` at p = 3."""
+
+    _domains = {}
 
     def __init__(
         self, link: str = "log", reduction: str = "mean", validate_args: bool = True

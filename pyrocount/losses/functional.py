@@ -29,7 +29,7 @@ DEVIANCE_POWER = _DeviancePower()
 
 
 def _deviance(y: Any, family: str, mean: Any, shape: Value | None) -> tuple[Tensor, Value, Value]:
-    y, mean = as_value(y), as_value(mean)
+    y, mean = as_value(y, "y"), as_value(mean, "mean")
     if isinstance(y, Tensor) and isinstance(mean, Tensor) and is_column_of(y.shape, mean.shape):
         mean = mean.reshape(y.shape)
     try:

@@ -19,6 +19,10 @@ ROWS = {  # y, the mean and the parameters. Each has tails of e⁻³⁰⁰⁰ or
         *[(3, 20, 1e-8), (50, 20, 0.003), (520, 500, 700), (7, 4, 1e12)],
     ],
     "nb1": [(5, 3, 1), (5000, 3, 1), (1, 9000, 2), (3, 1e-12, 100), (0, 1e-12, 2), (4, 3, 1e-9)],
+    "compois": [
+        *[(2, 3, 0.5), (400, 3, 0.5), (0, 1e-12, 2), (2, 1e-12, 0.3), (4, 1.3, 5), (3, 3.4, 0.02)],
+        *[(0, 2000, 0.6), (310, 300, 2), (50, 12, 300), (5, 150, 20)],
+    ],
     "tweedie": [
         *[(5000, 300, 300, 1.6), (4e6, 300, 300, 1.6), (1e-20, 5, 2, 1.5), (4, 5, 2, 1.5)],
         *[(1, 2e6, 0.9, 1.5), (0, 5, 2, 1.5), (3, 1e-12, 2, 1.3), (2.5, 3, 1, 1.01)],
@@ -51,7 +55,7 @@ def truth(name, row):
         one = law(*values)
         return np.array([mp.log(getattr(one, method)(mp.mpf(y))) for method in METHODS.values()])
 
-    with mp.workdps(36 if name == "tweedie" else 90):
+    with mp.workdps({"tweedie": 36, "compois": 50}.get(name, 90)):
         values, step = list(map(mp.mpf, values)), mp.mpf(10) ** -15
         found = [at(*values)]
         for i, parameter in enumerate(named(name).all_parameters.values()):
@@ -78,7 +82,7 @@ def test_as_torch_ops(name, torch_ops):
     check(name)
 
 
-@pytest.mark.parametrize("name", ["nb2", "tweedie"])
+@pytest.mark.parametrize("name", ["nb2", "compois", "tweedie"])
 def test_compiled(name):
     check(name)
 

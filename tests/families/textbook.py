@@ -75,6 +75,36 @@ def nb2(mu, r):
     )
 
 
+def compois(mu, phi):
+    """By summing every term that matters, and Newton's method for log λ."""
+    nu, wide = 1 / phi, int(14 * mp.sqrt(min(mu * phi, mu * (1 + mu))) + 30)
+    window = range(max(0, int(mu) - wide), int(mu) + wide + int(100 * min(phi, mu)))
+    bases, eta = [-nu * mp.loggamma(j + 1) for j in window], mp.log(mu) + (nu - 1) * mp.log(mu + 1)
+    step = 1
+    while abs(step) > 2e2 * mp.eps * (1 + abs(eta)):
+        weights = [mp.exp(j * eta + base) for j, base in zip(window, bases, strict=True)]
+        total = mp.fsum(weights)
+        mean = mp.fdot(weights, window) / total
+        variance = mp.fdot(weights, [(j - mean) ** 2 for j in window]) / total
+        step = mp.log(mu / mean) * mean / variance
+        eta += max(-1, min(step, 1))
+
+    def log_mass(y):
+        return y * eta - nu * mp.loggamma(y + 1) - mp.log(total)
+
+    def outward(k, sign):
+        terms = [mp.exp(log_mass(k))]
+        while (k := k + sign) >= 0 and terms[-1] > 1e-40 * terms[0]:
+            terms.append(mp.exp(log_mass(k)))
+        return mp.fsum(terms)
+
+    return counts(
+        log_mass,
+        lambda k: outward(k, -1) if k < mu - 1 else 1 - outward(k + 1, 1),
+        lambda k: 1 - outward(k, -1) if k < mu - 1 else outward(k + 1, 1),
+    )
+
+
 def gamma(mu, phi):
     return amounts(
         lambda y: mp.exp(oracles.poisson(1 / phi, y / (mu * phi))) / (phi * y),
@@ -134,6 +164,7 @@ BASES = {
     "poisson": (poisson, [3.0]),
     "nb2": (nb2, [3.0, 2.0]),
     "nb1": (lambda mu, phi: nb2(mu, mu / phi), [3.0, 2.0]),
+    "compois": (compois, [3.0, 0.6]),
     "tweedie": (tweedie, [3.0, 2.0, 1.4]),
     "gamma": (gamma, [3.0, 0.4]),
     "inverse_gaussian": (inverse_gaussian, [3.0, 0.3]),
