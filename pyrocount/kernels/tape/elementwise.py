@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from pyrocount.kernels.tape.loops import Code
@@ -68,14 +69,12 @@ RULES.update(
     tanh_backward=lambda grad, y: grad * (1 - y * y),
     sigmoid_backward=lambda grad, y: grad * (1 - y) * y,
     silu=lambda x: x / (1 + exp(-x)),
-    silu_backward=lambda grad, x: grad * sigmoid(x) * (1 + x * (1 - sigmoid(x))),
     log_sigmoid_forward=lambda x: (log_sigmoid(x), x),  # the second is a buffer for backward
-    log_sigmoid_backward=lambda grad, x, _: grad * sigmoid(-x),
     xlogy=lambda x, y: _times_log(x, y, log),
     special_xlog1py=lambda x, y: _times_log(x, y, log1p),
 )
 
-FLAG_RULES = {
+FLAG_RULES: dict[str, Callable[..., Value]] = {
     "bitwise_and": lambda a, b: a & b,
     "bitwise_or": lambda a, b: a | b,
     "bitwise_xor": lambda a, b: a != b,
@@ -124,6 +123,16 @@ def clamp(x: Value, min: Any = None, max: Any = None) -> Value:
 @rule("sigmoid")
 def sigmoid(x: Value) -> Value:
     return 1 / (1 + exp(-x))
+
+
+@rule("silu_backward")
+def silu_backward(grad: Value, x: Value) -> Value:
+    return grad * sigmoid(x) * (1 + x * (1 - sigmoid(x)))
+
+
+@rule("log_sigmoid_backward")
+def log_sigmoid_backward(grad: Value, x: Value, _: Value) -> Value:
+    return grad * sigmoid(-x)
 
 
 def log_sigmoid(x: Value) -> Value:

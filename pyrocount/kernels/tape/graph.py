@@ -37,7 +37,7 @@ class TooLarge(ValueError):
 
 
 class Instruction(NamedTuple):
-    """``places`` are the entries of ``table`` that are positions, and ``count`` is its length."""
+    """``table`` has ``length`` items, and positions at its ``places``."""
 
     code: Code
     rows: int
@@ -48,7 +48,7 @@ class Instruction(NamedTuple):
     writes: Sequence[int]
     table: np.ndarray | None = None
     places: Any = None
-    count: int = 0
+    length: int = 0
 
 
 def is_known(x: np.ndarray) -> bool:

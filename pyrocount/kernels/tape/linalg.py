@@ -129,8 +129,8 @@ def solve_triangular(
     a: Value, b: Value, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Value:
     if not left:
-        turned = solve_triangular(_transposed(a), _transposed(b), not upper, True, unitriangular)
-        return _transposed(turned)
+        x = solve_triangular(_transposed(a), _transposed(b), not upper, True, unitriangular)
+        return _transposed(x)
     batch, (n, columns) = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), b.shape[-2:]
     turned, at_a, _ = _matrices(a, batch)
     out = a.graph.copy(_stack(b, batch), fresh=True)

@@ -13,13 +13,24 @@ from numba import types
 
 from pyrocount.kernels.compiling import helper, intrinsic
 
-_ELEMENTWISE = (
-    "ADD SUBTRACT MULTIPLY DIVIDE LESS LESS_EQUAL EQUAL MAXIMUM MINIMUM WHERE SQRT "
-    "EXP LOG LOG1P EXPM1 POWER FLOOR TANH SIN COS ATAN2 ERF ERFC LGAMMA DIGAMMA"
-)
-_OTHERS = "DOT COMBINE CUMSUM COPY_ROWS GATHER SCATTER REQUIRE CALL KERNEL FROM_INT32 TO_INT32"
-Code: Any = IntEnum("Code", f"{_ELEMENTWISE} {_OTHERS}")
-ELEMENTWISE = {Code[name] for name in _ELEMENTWISE.split()}
+
+class Code(IntEnum):
+    ADD, SUBTRACT, MULTIPLY, DIVIDE, LESS, LESS_EQUAL, EQUAL, MAXIMUM, MINIMUM, WHERE = range(10)
+    SQRT, EXP, LOG, LOG1P, EXPM1, POWER, FLOOR, TANH, SIN, COS = range(10, 20)
+    ATAN2, ERF, ERFC, LGAMMA, DIGAMMA = range(20, 25)
+    DOT = 25  # for each row, its product with the second operand, or its sum
+    COMBINE = 26  # the sum of the rows, each times its weight
+    CUMSUM = 27
+    COPY_ROWS = 28  # from the places in the table
+    GATHER = 29  # single elements, likewise
+    SCATTER = 30  # adds each element to the output that the table names
+    REQUIRE = 31  # ends the run unless all the flags are 1
+    CALL = 32  # a C function, for each row
+    KERNEL = 33  # a SIMD kernel, likewise
+    FROM_INT32, TO_INT32 = 34, 35  # LAPACK's integers
+
+
+ELEMENTWISE = {code for code in Code if code < Code.DOT}
 
 
 def _pointer_to(kind: Any) -> Any:

@@ -199,7 +199,7 @@ class Recorder(torch_private.DispatchMode):
                 rows, size = value.numel(), x.shape[-1]
                 point = graph.dense(self.read(x).data)
                 slopes, height = graph.buffer(rows * size), graph.buffer(rows)
-                words = [size, (point, size), (slopes, size), (height, 1), data]
+                words: list[Any] = [size, (point, size), (slopes, size), (height, 1), data]
                 status = Value(graph, graph.call(address, words, [slopes, height], rows))
                 heights = status.like(height + np.arange(rows))
                 self.write(value, values.where(status, -np.inf, heights))

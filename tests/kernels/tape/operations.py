@@ -105,9 +105,7 @@ ELEMENTWISE = {
     "xlog1py": torch.special.xlog1py,
     "known xlogy": lambda a, b: torch.xlogy(count(a), b),
     "entropy": lambda a, b: F.binary_cross_entropy_with_logits(a, b.sigmoid(), reduction="none"),
-    "nb2": lambda a, b: pc.NegativeBinomial2(
-        log_mean=a, concentration=b.flatten()[0].exp(), validate_args=False
-    ).log_prob(count(a)),
+    "kernel": lambda a, b: pc.Poisson(log_rate=a, validate_args=False).log_prob(count(a)),
 }
 
 REDUCTIONS = {
@@ -134,7 +132,7 @@ MOVES = {
     "slices": lambda a, b: torch.cat([a[..., ::2], numbers(*a.shape), b], -1).sum(-1, True),
     "index": lambda a, b: a[:, index(a)].sum(1, True) * b[..., index(a), index(a)].sum(),
     "varying index": lambda a, b: (
-        a.detach()[-(b[..., 0] > 0).long(), 0] + numbers(2)[(a > b).long()]
+        a.detach()[:2][-(b[..., 0] > 0).long(), 0] + numbers(2)[(a > b).long()]
     ),
     "index_select": lambda a, b: a.index_select(-1, index(a, a.shape[-1])),
     "gather": lambda a, b: a.gather(-1, index(a, a.numel()).view(a.shape)),

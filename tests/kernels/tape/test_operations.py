@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 import torch
 
-from pyrocount.kernels.tape import Tape, recorder
+from pyrocount.kernels.tape import Tape, blocking, recorder
 from tests.kernels.tape.operations import FACTORS, OPERATIONS
 
 SHAPES = [(1, 1, 1), (2, 3, 3), (1, 6, 6), (19, 2, 2)]
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0, 30.0]
 
 
-def with_gradient(names, wiring):
+def with_gradient(names, wiring, rows=slice(None)):
     def function(a, b):
-        pool = [a.requires_grad_(), b.requires_grad_()]
+        pool = [a.requires_grad_()[rows], b.requires_grad_()[rows]]
         for name, picks in zip(names, wiring, strict=True):
             pool.append(OPERATIONS[name](*[pool[i] for i in picks]).double().expand(a.shape))
         weights = torch.arange(a.numel(), dtype=a.dtype).view(a.shape).sin() + 2
-        total = (pool[-1] * (weights + b)).sum() + 0.5 * pool[-2].sum() + a.sum()
+        total = (pool[-1] * (weights + pool[1])).sum() + 0.5 * pool[-2].sum() + a.sum()
         return pool[-1], *torch.autograd.grad(total, (a, b), materialize_grads=True)
 
     return function
@@ -44,11 +44,17 @@ def test_operation(name):
 
 
 @pytest.mark.parametrize("seed", range(100))
-def test_random_graph(seed):
+def test_random_graph(seed, monkeypatch):
+    """In some, the rows repeat, or short vectors are cut into blocks as long ones are."""
     rng = np.random.default_rng(seed)
     names = rng.choice(list(OPERATIONS), 4)
     wiring = [(i + 1, rng.integers(i + 1)) for i in range(len(names))]
-    check(with_gradient(names, wiring), SHAPES[1 + seed % 3], rng, special=True)
+    shape = [*SHAPES[1:], (70, 2, 2)][seed % 4]
+    rows = torch.arange(70) % 3 if seed % 4 == 3 else slice(None)
+    if seed % 3 == 0:
+        monkeypatch.setattr(blocking, "_BLOCK", 8)
+        monkeypatch.setattr(blocking, "_SHORTEST", 12)
+    check(with_gradient(names, wiring, rows), shape, rng, special=True)
 
 
 def test_every_rule_is_exercised(monkeypatch):
