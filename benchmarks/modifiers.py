@@ -43,6 +43,7 @@ CASES = {  # the distribution, and its shared parameters
     "Tweedie": (claims, 300.0, 1.6),
     "censored Tweedie, high limit": (lambda *x: pc.Censored(claims(*x), upper=23e3), 300.0, 1.6),
     "censored Tweedie, low limit": (lambda *x: pc.Censored(claims(*x), upper=10e3), 300.0, 1.6),
+    "censored Tweedie, very low limit": (lambda *x: pc.Censored(claims(*x), upper=1e3), 300.0, 1.6),
 }
 
 
@@ -72,7 +73,7 @@ def main(python=HERE.parent / ".venv-peers/bin/python"):
             subprocess.check_output([python, HERE / "modifiers_numpyro.py", folder])
         )
     for name, (value, ms) in ours.items():
-        line = f"{name:30} {ms:7.1f} ms  {notes.get(name, ''):24}"
+        line = f"{name:33} {ms:7.1f} ms  {notes.get(name, ''):24}"
         if name in theirs:
             other, peer = theirs[name]
             line += (

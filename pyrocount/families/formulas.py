@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from pyrocount.families.registry import named
-from pyrocount.kernels.ops import Real, cases, exp, formula, full, log, maximum, where
+from pyrocount.kernels.ops import Real, cases, exp, formula, full, log, maximum, minimum, where
 from pyrocount.numerics.normal import normal_log_tail
 from pyrocount.numerics.portions import share
 from pyrocount.numerics.special import is_nonnegative, is_positive, log_complement
@@ -26,9 +26,12 @@ def tail(y: Real, which: str, name: str, *theta: Any) -> Real:
 
     def of(y: Real, *theta: Any) -> Real:
         (below,), (above,) = family.split(y, 0, *theta)
+        if which == "cdf":
+            smaller = minimum(below, above)
+            mass = cases(smaller == -math.inf, 0.0, exp, smaller)
+            return where(above < below, 1 - mass, mass)
         wanted, other = (above, below) if which == "log_sf" else (below, above)
-        value = cases(other < wanted, log_complement, wanted, other)
-        return cases(value == -math.inf, 0.0, exp, value) if which == "cdf" else value
+        return cases(other < wanted, log_complement, wanted, other)
 
     return cases(family.is_valid(*theta) & (y == y), of, math.nan, y, *theta)
 

@@ -65,7 +65,12 @@ class ZeroInflated(Modifier):
         return self.base.is_valid(*theta[:-2]) & GATE.domain_of(theta[-1]).check(theta[-2])
 
     def log_prob(self, y: Real, *theta: Any) -> Real:
-        return inflate(y, self.base.log_prob(y, *theta[:-2]), *theta[-2:])
+        log_prob = self.base.log_prob(y, *theta[:-2])
+        if self.base.has_zeros:
+            return inflate(y, log_prob, *theta[-2:])
+        closed, opened = _log_odds(*theta[-2:])
+        valid = GATE.domain_of(theta[-1]).check(theta[-2]) & (log_prob == log_prob)
+        return where(valid, where(y == 0, closed, opened + log_prob), math.nan)
 
     def row(self, y: Real, part: str, small: bool, *linear: Real) -> Real:
         def of_base(y: Real, *linear: Real) -> Real:

@@ -14,6 +14,7 @@ from pyrocount.kernels.ops import (
     Formula,
     Real,
     costly_cases,
+    derivative_order,
     epsilon,
     exp,
     expm1,
@@ -93,21 +94,22 @@ def _by_fraction(a: Real, b: Real, x: Real, y: Real, gap: Real) -> Real:
     """I_x(a, b) B(a, b)/(xᵃyᵇ), by Steed's method. ``gap`` is ay − bx, free of cancellation."""
 
     def step(k: Real, state: tuple, a: Real) -> tuple:
-        (value, change, d, bound), m = state, k + 1
-        inverse = 1 / (a + (2 * m - 1))
-        share = m * x * inverse
+        (value, change, d, bound, inverse), m = state, k + 1
+        share, next_inverse = m * x * inverse, 1 / (a + (2 * m + 1))
         factor = share * ((a + k) * inverse) * ((a + b + k) * x)
         numerator = (b - m) * factor
-        denominator = m + (b - m) * share + (a + m) / (a + (2 * m + 1)) * (gap + 1 + m * (1 + y))
+        denominator = m + (b - m) * share + (a + m) * next_inverse * (gap + 1 + m * (1 + y))
         following = 1 / (denominator + numerator * d)
         carried = where(d == 0, 1.0, -d) * following
         change = change * carried * numerator
         # At a whole b the fraction ends, but its derivative in b does not.
-        bound = bound * abs(carried * factor) * maximum(abs(b - m), 1.0)
-        return (value + change, change, following, bound.detach()), bound > epsilon(a) * value
+        envelope = bound * abs(carried * factor) * maximum(abs(b - m), 1.0)
+        bound = (envelope if derivative_order(b) else abs(change)).detach()
+        state = value + change, change, following, bound, next_inverse
+        return state, bound > 2 * epsilon(a) * value
 
-    first = a / (a + 1) * (gap + 1)
-    return 1 / iterate(step, 160, (first, 1.0, 0.0, 1.0), a)[0]
+    inverse = 1 / (a + 1)
+    return 1 / iterate(step, 160, (a * inverse * (gap + 1), 1.0, 0.0, 1.0, inverse), a)[0]
 
 
 def _by_quadrature(a: Real, b: Real, x: Real, y: Real, gap: Real) -> Real:

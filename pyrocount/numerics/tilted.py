@@ -33,7 +33,7 @@ from pyrocount.numerics import portions
 from pyrocount.numerics.counts import poisson_log_mass
 from pyrocount.numerics.portions import Portion
 
-TERMS = 256
+TERMS = 1024
 _LOGS = [math.log(j + 1) for j in range(TERMS)]
 _LOG_FACTORIAL = math.lgamma(TERMS + 1)
 
@@ -66,7 +66,7 @@ def _search(mu: Real, nu: Real) -> Real:
         trusted = (s + move >= low) & (s + move <= high)
         move = where(trusted, move, 0.5 * (low + high) - s)
         # The step that is taken squares this error, and so does the caller's.
-        settled = trusted & (abs(move) * sqrt(variance / minimum(mu, 1.0)) < epsilon(mu) ** 0.45)
+        settled = trusted & (abs(move) * sqrt(variance / minimum(mu, 1.0)) < epsilon(mu) ** 0.35)
         return (s + move, low, high), ~settled & (high - low > epsilon(mu) * abs(s))
 
     rare, ratio = (1 - nu) * log(mu), log1p(1 / mu)
@@ -88,7 +88,7 @@ def is_short(s: Real, mu: Real, nu: Real) -> Real:
     """Whether ``TERMS`` weights hold all the mass, and none is huge beside the first."""
     last = TERMS * (s + nu * log(mu)) - nu * _LOG_FACTORIAL
     peak = nu * mu + s * mu  # about the log of w(μ)/w(0)
-    return (last - peak < -48) & (mu < 100) & (nu * (mu + 2) < log_range(mu) / 2)
+    return (last - peak < -48) & (mu < TERMS / 2) & (nu * (mu + 2) < log_range(mu) / 2)
 
 
 def ratios(s: Real, mu: Real, nu: Real) -> Formula:
@@ -104,11 +104,18 @@ def _by_recurrence(s: Real, mu: Real, nu: Real) -> tuple[Real, Real, Real]:
     ratio, centre = ratios(s, mu, nu), floor(mu + 0.5)
 
     def step(k: Real, state: tuple, s: Real) -> tuple:
-        term, d = state[0] * ratio(k), k + 1 - centre
-        sums = state[1] + term, state[2] + term * d, state[3] + term * (d * d)
-        return (term, *sums), term * (k + 1) > 0.05 * epsilon(s) * sums[0]
+        # Four terms a step, whose moments are first taken about the count before them.
+        a = state[0] * ratio(4 * k)
+        b = a * ratio(4 * k + 1)
+        c = b * ratio(4 * k + 2)
+        d = c * ratio(4 * k + 3)
+        mass, moment, square = a + b + c + d, a + 2 * b + 3 * c + 4 * d, a + 4 * b + 9 * c + 16 * d
+        base = 4 * k - centre
+        shifted = moment + base * mass
+        sums = state[1] + mass, state[2] + shifted, state[3] + square + base * (moment + shifted)
+        return (d, *sums), d * (k + 1) > epsilon(s) * sums[0]
 
-    _, rest, first, second = iterate(step, TERMS, (1.0, 0.0, -centre, centre * centre), s)
+    _, rest, first, second = iterate(step, TERMS // 4, (1.0, 0.0, -centre, centre * centre), s)
     inverse = 1 / (1 + rest)
     offset = first * inverse
     return log1p(rest) - (nu + s) * mu, offset + (centre - mu), second * inverse - offset * offset

@@ -15,6 +15,7 @@ from torch.testing import assert_close
 
 from pyrocount import (
     Censored,
+    ConwayMaxwellPoisson,
     Hurdle,
     NegativeBinomial1,
     NegativeBinomial2,
@@ -142,3 +143,34 @@ def test_the_log_prob_of_an_expanded_distribution_can_be_written_to():
     value = NegativeBinomial2(3.0, 2.0).expand((4,)).log_prob(torch.tensor(1.0))
     value[0] = 0
     assert (value[1:] < 0).all()
+
+
+NEW = {
+    "nb1": lambda x: NegativeBinomial1(x, 0.5),
+    "compois": lambda x: ConwayMaxwellPoisson(x, 0.5 + 0 * x),
+    "hurdle": lambda x: Hurdle(Poisson(x), gate=x / 10),
+    "nested": lambda x: nested(x, 2, 6),
+}
+
+
+@pytest.mark.parametrize("name", NEW)
+def test_second_derivatives_bad_parameters_and_the_meta_device(name, torch_ops):
+    make, y = NEW[name], doubles([0, 3, 6])
+    x = doubles(3.3, requires_grad=True)
+    assert torch.autograd.gradgradcheck(lambda x: make(x).log_prob(y), x, fast_mode=True)
+    with pyro.validation_enabled(False):
+        assert make(doubles(-1)).log_prob(y).isnan().all()
+        assert make(doubles(-1)).sample().isnan()
+    assert make(torch.ones(3, device="meta")).log_prob(y.to("meta")).is_meta
+
+
+def test_a_hurdle_under_the_compiler_and_torch_func():
+    def total(x):
+        return NEW["hurdle"](x).log_prob(doubles([0, 2])).sum()
+
+    x = doubles(3, requires_grad=True)
+    slope = doubles(1 / 3 - 1 / 7 + 2 / 3 - 1 / (1 - math.exp(-3)))
+    torch.compiler.reset()
+    compiled = torch.compile(total, fullgraph=True, backend="aot_eager")
+    assert_close(torch.autograd.grad(compiled(x), x)[0], slope)
+    assert_close(torch.func.vmap(torch.func.grad(total))(x[None])[0], slope)
