@@ -17,20 +17,24 @@ from pyrocount.kernels.ops import (
     exp,
     expm1,
     floor,
+    is_shared,
     iterate,
     log,
     log1p,
+    log_range,
     maximum,
     minimum,
     sqrt,
     where,
 )
-from pyrocount.numerics.counts import poisson_log_mass
+from pyrocount.kernels.simd.flow import tabulate
+from pyrocount.numerics.counts import poisson_log_mass, poisson_saturated
 from pyrocount.numerics.special import exp_integral, log_complement, log_subtract
 from pyrocount.numerics.tails import count_tails, tail_integral, tail_length
 from pyrocount.numerics.tweedie import tweedie_saturated
 
 _MOST_TERMS = 2**16  # about 20/√(p − 1) are needed
+_TABULATED = 128
 
 
 def log_any(log_rate: Real) -> Real:
@@ -86,15 +90,36 @@ def _by_mixture(order: int, t: Real, sign: Real, log_rate: Real, p: Real) -> Rea
     stride = where((count >= 48) & (sigma >= 1.7), 0.6 * sigma, 1.0)
     first = maximum(floor(count - where(sign > 0, 9.5 * sigma, reach)), 1.0)
 
-    def term(j: Real) -> Real:
-        shape, value = j * alpha, poisson_log_mass(j, log_rate, True)
+    rate, x = exp(log_rate), exp(minimum(log_x, log_range(t)))
+
+    def exactly(k: Real) -> tuple[Real, Real]:
+        j = first + k * stride
+        return poisson_log_mass(j, log_rate, True), poisson_log_mass(j * alpha + order, log_x, True)
+
+    def masses(k: Real) -> tuple[Real, Real]:
+        """The Poisson log masses at the count and at the shape. One α for all rows is tabulated."""
+        if not is_shared(p):
+            return exactly(k)
+        table = tabulate(functools.partial(_log_factorials, order), _TABULATED, alpha)
+
+        def by_table(k: Real) -> tuple[Real, Real]:
+            of_count, of_shape = table(k)
+            return (k + 1) * log_rate - rate - of_count, (
+                (k + 1) * alpha + order
+            ) * log_x - x - of_shape
+
+        # Then the sum ends within the table, and little cancels.
+        return cases((first == 1) & (count < 20) & (alpha < 20), by_table, exactly, k)
+
+    def term(k: Real) -> Real:
+        shape, (value, log_mass) = (first + k * stride) * alpha, masses(k)
         for _ in range(order):
             shape, value = shape + 1, value + log(shape) - log_scale
-        above, below = count_tails(shape, poisson_log_mass(shape, log_x, True), log_x, True)
+        above, below = count_tails(shape, log_mass, x, False)
         return value + where(sign > 0, above, below)
 
     def step(k: Real, state: tuple, first: Real) -> tuple:
-        value, old = term(first + k * stride), state[0].detach()
+        value, old = term(k), state[0].detach()
         peak = maximum(old, value.detach())
         total = state[1] * exp(old - peak) + exp(value - peak)
         more = (value - peak > -36) & (k * stride < 2 * reach + 40)
@@ -102,3 +127,8 @@ def _by_mixture(order: int, t: Real, sign: Real, log_rate: Real, p: Real) -> Rea
 
     peak, total, unfinished = iterate(step, _MOST_TERMS, (-math.inf, 0.0, 0.0), first)
     return cases(unfinished == 0, log, math.nan, total * stride) + peak.detach()
+
+
+def _log_factorials(order: int, k: Real, alpha: Real) -> tuple[Real, ...]:
+    """Of the count k + 1, and of its shape."""
+    return tuple(n * log(n) - n - poisson_saturated(n) for n in (k + 1, (k + 1) * alpha + order))

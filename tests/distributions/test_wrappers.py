@@ -166,9 +166,9 @@ def test_second_derivatives_bad_parameters_and_the_meta_device(name, torch_ops):
 
 def test_a_hurdle_under_the_compiler_and_torch_func():
     def total(x):
-        return NEW["hurdle"](x).log_prob(doubles([0, 2])).sum()
+        return NEW["hurdle"](x).log_prob(y).sum()
 
-    x = doubles(3, requires_grad=True)
+    x, y = doubles(3, requires_grad=True), doubles([0, 2])
     slope = doubles(1 / 3 - 1 / 7 + 2 / 3 - 1 / (1 - math.exp(-3)))
     torch.compiler.reset()
     compiled = torch.compile(total, fullgraph=True, backend="aot_eager")

@@ -65,11 +65,12 @@ def truth(name, row):
     return np.array(found, dtype=float).T
 
 
-def check(name):
-    family, (y, *values) = named(name), doubles(ROWS[name]).T
+def check(name, rows=None):
+    rows = rows or ROWS[name]
+    family, (y, *values) = named(name), doubles(rows).T
     pairs = zip(family.all_parameters.items(), values, strict=True)
     linear = {key: parameter.link(x).clone().requires_grad_() for (key, parameter), x in pairs}
-    expected = np.array([truth(name, row) for row in ROWS[name]])
+    expected = np.array([truth(name, row) for row in rows])
     for i, method in enumerate(METHODS):
         value = getattr(RowDistribution(family, linear), method)(y)
         slopes = torch.stack(torch.autograd.grad(value.sum(), list(linear.values())), 1)
@@ -85,6 +86,11 @@ def test_as_torch_ops(name, torch_ops):
 @pytest.mark.parametrize("name", ["nb2", "compois", "tweedie"])
 def test_compiled(name):
     check(name)
+
+
+def test_the_tweedie_with_one_power_for_all_rows():
+    for row in ROWS["tweedie"]:
+        check("tweedie", [row])
 
 
 def test_against_r():
