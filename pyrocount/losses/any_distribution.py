@@ -72,7 +72,8 @@ class NLLLoss(nn.Module):
             )
         y = y.reshape(shape + distribution.event_shape)
         terms = -distribution.log_prob(y)
-        mask, weights = (aligned(*x, shape, wanted) for x in (("mask", mask), ("weights", weights)))
+        mask = aligned("mask", mask, shape, wanted)
+        weights = aligned("weights", weights, shape, wanted)
         factor = torch.ones_like(terms) if weights is None else weights + torch.zeros_like(terms)
         if mask is not None:
             factor = factor.where(mask, 0.0)

@@ -167,3 +167,19 @@ def test_unknown_family(name):
 def test_other_packages_spellings_point_to_ours(theirs, ours):
     with pytest.raises(ValueError, match=f"Did you mean {ours}"):
         get_family(theirs)
+
+
+@pytest.mark.parametrize(("mean", "r", "rows"), [(20, 0.003, 3000), (4, 1e9, 300)])
+def test_the_prior_of_the_concentration_leaves_both_extremes_alone(mean, r, rows):
+    y = np.random.default_rng(0).poisson(np.random.default_rng(1).gamma(r, mean / r, rows))
+    (y, repeats), grid = np.unique(y, return_counts=True), np.exp(np.linspace(-8, 14, 4000))
+    log_likelihood = repeats @ stats.nbinom.logpmf(y[:, None], grid, grid / (grid + mean))
+    prior = get_family("nb2").parameters["concentration"].default_prior()
+    weights = (
+        doubles(log_likelihood) + prior.log_prob(doubles(grid)) + doubles(grid).log()
+    ).softmax(0)
+    if r < 1:  # within 0.3 standard errors of maximum likelihood
+        shift = weights.numpy() @ np.log(grid) - np.log(grid[log_likelihood.argmax()])
+        assert abs(shift) < 0.3 * np.cov(np.log(grid), aweights=weights.numpy(), ddof=0) ** 0.5
+    else:  # the variance is within a tenth of the Poisson's
+        assert weights[grid > 10 * mean].sum() > 0.5
