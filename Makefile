@@ -10,7 +10,7 @@ test: .venv/installed
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2
 
 test-windows:
-	.ci/wine -m pytest -q tests/kernels tests/distributions tests/losses tests/test_glm.py
+	.ci/wine -m pytest -q tests/kernels tests/distributions tests/losses tests/test_regression.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

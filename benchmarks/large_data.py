@@ -24,9 +24,9 @@ from glm import run_peers
 from timing import header, ratio, row
 
 from pyrocount import GLM
+from pyrocount.glm import fitting
+from pyrocount.glm.laplace import Laplace
 from pyrocount.kernels.threads import blas_for
-from pyrocount.models import fitting
-from pyrocount.models.laplace import Laplace
 
 FACTORS = ["veh_body", "veh_age", "gender", "area", "agecat"]
 OUTCOMES = {"tweedie": "claimcst0", "nb2": "numclaims"}

@@ -9,19 +9,19 @@ from pyrocount.exceptions import ConvergenceWarning, MisfitWarning, SlowModelWar
 from pyrocount.losses import *  # noqa: F403
 
 if TYPE_CHECKING:
-    from pyrocount.glm import GLM
     from pyrocount.inference import sample_posterior, to_arviz
-    from pyrocount.models import ElasticNetPrior, HorseshoePrior
     from pyrocount.penalized import elastic_net, elastic_net_cv
+    from pyrocount.regression import GLM
     from pyrocount.results import compare, load
+    from pyrocount.terms import ElasticNetPrior, HorseshoePrior
 
 __version__ = "0.1.0"
 
 # These bring in pandas, ArviZ and nutpie, so each loads on first use.
 _LAZY = {
-    "GLM": "glm",
-    "ElasticNetPrior": "models",
-    "HorseshoePrior": "models",
+    "GLM": "regression",
+    "ElasticNetPrior": "terms",
+    "HorseshoePrior": "terms",
     "sample_posterior": "inference",
     "to_arviz": "inference",
     "compare": "results",

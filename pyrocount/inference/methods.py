@@ -56,13 +56,13 @@ class Target:
 
 
 def fingerprint(density: Density, point: np.ndarray) -> list[str]:
-    """The density's values at a point and beside it, which change with the model and the data.
+    """The density's changes from a point to two beside it, which follow the model and the data.
 
     They are rounded, so that rows in another order or spread over processes give the same ones.
     """
-    points = np.stack([point, point + np.sin(np.arange(1, density.size + 1)) / 16])
-    values = np.concatenate([value for value, _ in density.at_many(points)])
-    return [f"{1 + abs(value):.8e}" for value in values]
+    steps = np.sin(np.outer(range(3), np.arange(1, density.size + 1))) / 16
+    values = np.concatenate([value for value, _ in density.at_many(point + steps)]).tolist()
+    return [f"{1 + abs(value - values[0]):.6e}" for value in values[1:]]
 
 
 def draw(target: Target, settings: Settings) -> Draws:

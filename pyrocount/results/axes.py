@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyrocount.models import ModelSpec
+from pyrocount.glm import ModelSpec
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -85,5 +85,5 @@ def per_unit(spec: ModelSpec) -> str:
     """What follows the outcome's name once exposure and offset are taken out."""
     if column := spec.inputs.get("exposure"):
         return f" per unit of {column}"
-    scaled = {"offset", "exposure"} & set(spec.inputs) or spec.predictors["mean"].has_offset
+    scaled = {"offset", "exposure"} & set(spec.inputs) or spec.design.has_offset
     return " per unit of exposure" if scaled else ""

@@ -9,10 +9,11 @@ import pandas as pd
 import torch
 from scipy.special import ndtri, ndtri_exp
 
+from pyrocount.families import formulas
+from pyrocount.glm import Outcome, Rows
+from pyrocount.kernels.bridge import evaluate
 from pyrocount.kernels.streams import generator
-from pyrocount.losses import nb2_deviance, poisson_deviance, tweedie_deviance
-from pyrocount.models import Outcome, Rows
-from pyrocount.results import groups, mixture, predictions, small_counts
+from pyrocount.results import mixture, predictions, small_counts
 from pyrocount.results.blocks import log_mean_exp
 from pyrocount.results.sweep import Sweep, column, log_prob_zero, means
 from pyrocount.results.tables import tails
@@ -20,7 +21,6 @@ from pyrocount.results.tables import tails
 MISFIT_LEVEL = 0.01
 """``check`` calls a statistic a misfit below this two-sided p-value."""
 
-_LOG_STEP = 1e-6
 _MOST_CASES = 1_000_000
 
 
@@ -41,7 +41,7 @@ def cases(sweep: Sweep) -> Sweep:
     weights = case_weights(sweep)
     if (weights % 1).any() or not len(sweep) < weights.sum() <= _MOST_CASES:
         return sweep
-    rows = replace(sweep.rows, weights=None).take(np.arange(len(sweep)).repeat(weights.astype(int)))
+    rows = sweep.rows.replace(weights=None).take(np.arange(len(sweep)).repeat(weights.astype(int)))
     return replace(sweep, rows=rows)
 
 
@@ -52,33 +52,36 @@ def score(sweep: Sweep) -> pd.Series:
     def summarise(block: Outcome, run: slice) -> list[np.ndarray]:
         log_prob = block.distribution.log_prob(column(y[run])).numpy()
         parts = [log_mean_exp(log_prob), predictions.expected(sweep, block, run).mean(1)]
-        if "concentration" in block.parameters:  # the mean of 1/r gives the mean variance
-            parts.append(np.atleast_1d(1 / block.parameters["concentration"].numpy()).mean(-1))
+        if (name := family.deviance_parameter) is not None:
+            parts.append(_typical(block, name))
         return list(np.broadcast_arrays(*parts))
 
-    log_density, mean, *overdispersion = sweep.collect(summarise, "Scoring")
-    observed, expected = torch.from_numpy(y), torch.from_numpy(mean)
-    if overdispersion:
-        deviance = nb2_deviance(observed, expected, 1 / torch.from_numpy(overdispersion[0])).numpy()
-    elif family.is_count:
-        deviance = poisson_deviance(observed, expected).numpy()
-    else:
-        power = (
-            family.power or sweep.spec.fixed.get("power") or sweep.samples.values["power"].mean()
-        )
-        deviance = tweedie_deviance(observed, expected, float(power)).numpy()
-        if sweep.rows.exposure is not None:
-            deviance = deviance * sweep.rows.exposure ** (power - 1)
+    log_density, mean, *shapes = sweep.collect(summarise, "Scoring")
+    observed, expected, *shape = map(torch.from_numpy, (y, mean, *shapes))
+    deviance = evaluate(
+        formulas.deviance, observed, family.name, expected, False, next(iter(shape), None)
+    )
+    if sweep.rows.exposure is not None:  # it is in units of the dispersion, which exposure moves
+        values = dict(zip([str(family.deviance_parameter)], shape, strict=False))
+        shifts = family.shifts(values, torch.from_numpy(sweep.rows.exposure).log(), None)
+        deviance = deviance / torch.as_tensor(shifts.get("dispersion", 0.0)).exp()
     repeats = case_weights(sweep)
     elpd = repeats @ log_density
     return pd.Series(
         {
             "elpd": elpd,
             "elpd_se": np.sqrt(repeats @ (log_density - elpd / repeats.sum()) ** 2),
-            "deviance": np.average(deviance, weights=weights),
+            "deviance": np.average(deviance.numpy(), weights=weights),
             "actual_over_expected": (weights @ y) / (weights @ mean),
         }
     )
+
+
+def _typical(block: Outcome, name: str) -> np.ndarray:
+    """A parameter's mean over the draws. Of a concentration r, that of 1/r: the mean variance."""
+    if (overdispersion := block.family.overdispersion(block.linear)) is not None:
+        return 1 / np.atleast_1d(overdispersion).mean(-1)
+    return np.atleast_1d(block.family.parameters[name].link.inverse(block.linear[name])).mean(-1)
 
 
 def residuals(sweep: Sweep, training: Rows | None) -> pd.Series:
@@ -91,7 +94,8 @@ def residuals(sweep: Sweep, training: Rows | None) -> pd.Series:
     """
     rng = generator(sweep.key, "residuals", sweep.y)
     uniform = 1 - rng.random(len(sweep))
-    if training is not None and groups.effect_names(sweep.spec) and _among(sweep, training):
+    has_effects = any(predictor.special for predictor in sweep.spec.predictors.values())
+    if training is not None and has_effects and _among(sweep, training):
         one = sweep.samples.take(rng.integers(len(sweep.samples), size=(1, 1)))
         sweep = replace(sweep, samples=one)
     y = sweep.y
@@ -123,25 +127,15 @@ def _among(sweep: Sweep, rows: Rows) -> bool:
 
 
 def _log_far_tail(sweep: Sweep, side: int, share: np.ndarray) -> np.ndarray:
-    """The log of the mass beyond y, and ``share`` of that at y, where the cdf has run out.
-
-    That far out each draw's mass falls almost geometrically: in y for counts, else in log y.
-    """
-    y, is_count = sweep.y, sweep.spec.family.is_count
-    neighbour = y + side if is_count else y * np.exp(side * _LOG_STEP)
+    """The log of the mass beyond y, and ``share`` of that at y, where the cdf has run out."""
 
     def tail(block: Outcome, run: slice) -> list[np.ndarray]:
-        here, there = (block.distribution.log_prob(column(x[run])).numpy() for x in (y, neighbour))
-        log_zero = log_prob_zero(block)
-        with np.errstate(all="ignore"):
-            if not is_count:
-                here = here + np.log(_LOG_STEP * y[run, None])
-                there = there + np.log(_LOG_STEP * neighbour[run, None])
-            beyond = there - np.log(-np.expm1(there - here))
-            beyond = np.fmin(beyond, np.log(-np.expm1(log_zero)))  # if the mass is still rising
-            if is_count:
-                beyond = np.logaddexp(beyond, here + np.log(share[run, None]))
-        return [log_mean_exp(beyond if side > 0 else np.logaddexp(beyond, log_zero))]
+        rows, y, is_count = block.distribution, column(sweep.y[run]), block.family.is_count
+        beyond = (rows.log_sf(y) if side > 0 else rows.log_cdf(y - float(is_count))).numpy()
+        if is_count:
+            with np.errstate(divide="ignore"):
+                beyond = np.logaddexp(beyond, rows.log_prob(y).numpy() + np.log(share[run, None]))
+        return [log_mean_exp(beyond)]
 
     return sweep.collect(tail)[0]
 
@@ -178,7 +172,7 @@ def check(sweep: Sweep, prob: float) -> pd.DataFrame:
 
 def case_weights(sweep: Sweep) -> np.ndarray:
     """How many cases each row stands for. Other families' weights are in their dispersion."""
-    return sweep.weights if sweep.spec.family.is_count else np.ones(len(sweep))
+    return sweep.weights if sweep.spec.family.weights_repeat else np.ones(len(sweep))
 
 
 def histograms(sweep: Sweep, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import pandas as pd
 import xarray as xr
 
-from pyrocount.models import ModelSpec
-from pyrocount.results import groups, tables
+from pyrocount.glm import ModelSpec
+from pyrocount.results import tables
 
 _MOST_TERMS = 50
 _METHODS = {"nuts": "NUTS", "svi": "SVI", "laplace": "Laplace approximation"}
@@ -29,14 +29,18 @@ class Display:
             counted = f"{attrs['rows']:,} in {attrs['shards']} shards{here}"
         formula, self.facts = spec.describe(counted)
         self.heading = f"Fit: {formula}"
-        self.facts |= {f"levels of {g}": f"{len(levels):,}" for g, levels in mean.groups.items()}
+        self.facts |= {
+            f"levels of {t.label}": f"{len(t.coords[t.name('level')]):,}"
+            for t in mean.special
+            if t.is_grouping
+        }
         method = _METHODS.get(attrs.get("method", ""), "given")
         self.facts["draws"] = f"{sizes['chain']} × {sizes['draw']:,}, {method}"
         if "pareto_k" in attrs:
             self.facts["draws"] += f" (Pareto k {attrs['pareto_k']:.2f})"
         self.problems = [f"Warning: {problem}" for problem in problems]
 
-        names = [name for name in spec.dims if name not in groups.effect_names(spec)]
+        names = [name for name in spec.dims if name not in spec.effects]
         shown = posterior.isel({spec.dims[n][0]: slice(_MOST_TERMS) for n in names if spec.dims[n]})
         table = tables.summary(spec, shown, names, False, 0.9)
         has_gaps = table[["mean", "sd"]].isna().any(axis=None)

@@ -12,9 +12,9 @@ import pandas as pd
 import xarray as xr
 
 from pyrocount.design import Frame, read_numbers
+from pyrocount.glm import Outcome
 from pyrocount.kernels.compiling import jit
 from pyrocount.kernels.streams import generator
-from pyrocount.models import Outcome
 from pyrocount.results.blocks import check_size
 from pyrocount.results.sweep import Sweep, gates, means, rates
 
@@ -30,17 +30,16 @@ _QUANTITIES: dict[str, Callable[[Sweep, Outcome, slice], np.ndarray]] = {
 }
 
 
-def _quantity(sweep: Sweep, of: str) -> tuple[Sweep, Callable[[Outcome, slice], np.ndarray]]:
-    """What to run through, and the function that gives a block's draws of ``of``."""
+def _quantity(sweep: Sweep, of: str) -> Callable[[Outcome, slice], np.ndarray]:
+    """The function that gives a block's draws of ``of``."""
     if not isinstance(of, str) or of not in _QUANTITIES:
         raise ValueError(f"of must be one of {', '.join(map(repr, _QUANTITIES))}, not {of!r}.")
-    sweep = sweep if of in ("outcome", "log_likelihood") else sweep.for_means()
-    return sweep, functools.partial(_QUANTITIES[of], sweep)
+    return functools.partial(_QUANTITIES[of], sweep)
 
 
 def each_row(sweep: Sweep, of: str) -> np.ndarray:
     """Draws (row, draw)."""
-    sweep, function = _quantity(sweep, of)
+    function = _quantity(sweep, of)
     advice = "Pass num_draws= for fewer draws, or take totals with draws(sum_by=...)."
     check_size("rows", len(sweep), len(sweep.samples), advice)
     return sweep.collect(lambda block, run: [function(block, run)], "Drawing")[0]
@@ -49,9 +48,9 @@ def each_row(sweep: Sweep, of: str) -> np.ndarray:
 def totals(sweep: Sweep, of: str, codes: np.ndarray, count: int) -> np.ndarray:
     """Draws (group, draw) of the sum over each group's rows, each counted by its weight."""
     weights = None if of == "log_likelihood" else sweep.rows.weights  # it has them already
-    if weights is not None and of == "outcome" and sweep.spec.family.is_count:
+    if weights is not None and of == "outcome" and sweep.spec.family.weights_repeat:
         return _repeated_totals(sweep, weights, codes, count)
-    sweep, function = _quantity(sweep, of)
+    function = _quantity(sweep, of)
     if weights is None:
         return _add_up(sweep, function, codes, count)
     return _add_up(

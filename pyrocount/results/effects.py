@@ -11,8 +11,8 @@ import scipy.sparse as sp
 
 from pyrocount.design import Frame, is_frame
 from pyrocount.design.checks import listing
-from pyrocount.models import ModelSpec, Names, Rows
-from pyrocount.results import axes, draws, groups, tables
+from pyrocount.glm import ModelSpec, Rows
+from pyrocount.results import axes, draws, tables
 from pyrocount.results.blocks import quantiles
 from pyrocount.results.sweep import Samples, Sweep
 
@@ -27,8 +27,8 @@ def plot_coef(
     spec: ModelSpec, samples: Samples, exponentiate: bool, prob: float, ax: Axes | None
 ) -> Axes:
     low, high = tables.tails(prob)
-    coefs = [name for p in spec.predictors if (name := Names.of(p).coef) in spec.dims]
-    names = coefs or groups.effect_names(spec) or list(spec.dims)[:1]
+    coefs = [p.fixed.coef for p in spec.predictors.values() if p.design.n_columns]
+    names = coefs or spec.effects or list(spec.dims)[:1]
     labels = np.array([label for name in names for label in _readable(spec, name)], object)
     values = np.vstack([samples.values[name] for name in names])
     title = "Coefficients"
@@ -65,15 +65,11 @@ def plot_effect(
     spec: ModelSpec, samples: Samples, data: Any, column: Any, prob: float, ax: Axes | None
 ) -> Axes:
     low, high = tables.tails(prob)
-    is_array = spec.predictors["mean"].is_array or not is_frame(data)
+    is_array = spec.design.is_array or not is_frame(data)
     name, grid, varied = (_vary_array if is_array else _vary_frame)(spec, data, column)
-    designs = {}
-    for predictor, design in spec.predictors.items():
-        built = design.build(varied)
-        own = {group: index for group, index in built.groups.items() if group == name}
-        offset = None if predictor == "mean" else built.offset
-        designs[predictor] = built._replace(offset=offset, groups=own)
-    means = draws.each_row(Sweep.of(spec, Rows(designs), samples), "mean")
+    modes = {t.label: "zero" for t in spec.terms if t.is_grouping and name not in t.data_columns}
+    rows = Rows({parameter: own.on(varied, modes) for parameter, own in spec.predictors.items()})
+    means = draws.each_row(Sweep.of(spec, rows.replace(offset=None), samples), "mean")
     lower, median, upper = quantiles(means, (low, 0.5, high))
 
     ax = axes.new_axes(ax)
@@ -108,22 +104,19 @@ def _median(values: np.ndarray) -> Any:
 
 
 def _vary_frame(spec: ModelSpec, data: Any, column: Any) -> tuple[str, Any, pd.DataFrame]:
-    frame, name, designs = Frame(data), str(column), spec.predictors.values()
-    levels = {group: levels for d in designs for group, levels in d.groups.items()}
-    terms = [used for d in designs for term in d.terms for used in term.data_columns]
-    _require_predictor(name, list(dict.fromkeys([*terms, *levels])))
-    factors = {factor: value for d in designs for factor, value in d.factors.items()}
-    typical = {group: own[0] for group, own in levels.items()}
-    typical |= {factor: value.base for factor, value in factors.items()}
-    levels |= {factor: value.levels for factor, value in factors.items()}
-    numeric = {used for d in designs for used in d.columns} - set(typical)
+    frame, name, predictors = Frame(data), str(column), spec.predictors.values()
+    _require_predictor(name, list(dict.fromkeys(c for t in spec.terms for c in t.data_columns)))
+    levels = {factor: own for term in spec.terms for factor, own in term.levels.items()}
+    typical = {factor: own[0] for factor, own in levels.items()}
+    typical |= {factor: f.base for p in predictors for factor, f in p.design.factors.items()}
+    numeric = {used for p in predictors for used in p.data_columns} - set(typical)
     typical |= {used: _median(frame.numbers(used)) for used in numeric}
     grid = list(levels[name]) if name in levels else _grid(frame.numbers(name))
     return name, grid, pd.DataFrame(typical | {name: grid})
 
 
 def _vary_array(spec: ModelSpec, data: Any, column: Any) -> tuple[str, Any, Any]:
-    design = spec.predictors["mean"]
+    design = spec.design
     labels, matrix = list(design.labels), design.build(data).matrix.to_scipy().tocsc()
     name = labels[int(column)] if _is_position(column, len(labels)) else str(column)
     _require_predictor(name, labels)

@@ -11,8 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from pyrocount.design import Frame, is_frame, read_once
+from pyrocount.glm import ModelSpec, Rows
 from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets, to_datasets
-from pyrocount.models import ModelSpec, Rows
 from pyrocount.results import (
     checks,
     draws,

@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pyrocount.glm import ModelSpec, Outcome, Rows
 from pyrocount.inference.inference_data import InferenceData, loo_result, to_datasets
 from pyrocount.kernels.streams import generator
-from pyrocount.models import ModelSpec, Outcome, Rows
-from pyrocount.results import groups, psis
+from pyrocount.results import psis
 from pyrocount.results.blocks import BLOCK_VALUES, log_mean_exp, map_blocks, progress_bar
 from pyrocount.results.sweep import Samples, Sweep
+from pyrocount.terms.base import LevelEffects
 
 Refit = Callable[[Rows], InferenceData]
 """Fits other rows with the same specification, priors and settings."""
@@ -29,6 +30,7 @@ Refit = Callable[[Rows], InferenceData]
 _SWAYING = 0.1  # a row's p_loo from which Pareto k can be over 0.5, whatever its estimate says
 _LARGEST_GROUP = 64  # a row does not sway the effect of more
 _INTEGRATED_DRAWS = 1000
+_NODES = 65
 _QUADRATURE_ERROR = 0.05
 _MOST_REFITS = 50
 
@@ -102,10 +104,16 @@ def of_fit(sweep: Sweep, posterior: xr.Dataset, refit: Refit | None) -> Loo:
     repeats = np.where(weights > 0, weights.clip(1), 0.0)
     loo = Loo(elpd, pareto_k, lppd, repeats, len(sweep.samples))
     few = replace(sweep, samples=sweep.samples.thinned(min(_INTEGRATED_DRAWS, loo.draws)))
-    terms, sway = groups.groupings(few.rows, few.samples.values), lppd - elpd
-    for term in sorted(terms, key=lambda term: -len(term.levels)):
+    found = [
+        (parameter, effects)
+        for parameter, predictor in few.rows.predictors.items()
+        for term, columns in predictor.columns.items()
+        if (effects := term.level_effects(columns, few.samples.values)) is not None
+    ]
+    sway = lppd - elpd
+    for parameter, effects in sorted(found, key=lambda each: -len(each[1].deviations)):
         if len(loo.unreliable):
-            _integrate(loo, few, term, sway)
+            _integrate(loo, few, parameter, effects, sway)
     if refit is not None and len(loo.unreliable) and len(sweep) > 1:
         _refit(loo, sweep, refit)
     return loo
@@ -113,7 +121,11 @@ def of_fit(sweep: Sweep, posterior: xr.Dataset, refit: Refit | None) -> Loo:
 
 def multipliers(spec: ModelSpec, rows: Rows) -> np.ndarray:
     """What multiplies each row's log likelihood."""
-    return rows.weights if rows.weights is not None and spec.family.is_count else np.ones(len(rows))
+    return (
+        rows.weights
+        if rows.weights is not None and spec.family.weights_repeat
+        else np.ones(len(rows))
+    )
 
 
 def _one_case(sweep: Sweep, block: Outcome, run: slice) -> np.ndarray:
@@ -123,7 +135,9 @@ def _one_case(sweep: Sweep, block: Outcome, run: slice) -> np.ndarray:
     return sweep.log_likelihood(block, run)
 
 
-def _integrate(loo: Loo, sweep: Sweep, term: groups.Grouping, sway: np.ndarray) -> None:
+def _integrate(
+    loo: Loo, sweep: Sweep, parameter: str, term: LevelEffects, sway: np.ndarray
+) -> None:
     """Estimate rows anew, by their likelihood given the other rows of their level.
 
     To take only those with a high k would keep the very estimates that missed their tail.
@@ -139,7 +153,9 @@ def _integrate(loo: Loo, sweep: Sweep, term: groups.Grouping, sway: np.ndarray) 
     def repair(run: slice) -> None:
         for level in levels[run]:
             rows = members[level]
-            values, error = _given_others(sweep.take(rows), term, level, loo.repeats[rows])
+            values, error = _given_others(
+                sweep.take(rows), parameter, term, level, loo.repeats[rows]
+            )
             elpd, pareto_k, lppd = psis.leave_one_out(values, length)
             better = (error < _QUADRATURE_ERROR) & (lppd - elpd < sway[rows])
             for old, new in ((loo.elpd, elpd), (loo.pareto_k, pareto_k), (sway, lppd - elpd)):
@@ -149,12 +165,12 @@ def _integrate(loo: Loo, sweep: Sweep, term: groups.Grouping, sway: np.ndarray) 
 
 
 def _given_others(
-    sweep: Sweep, term: groups.Grouping, level: int, repeats: np.ndarray
+    sweep: Sweep, parameter: str, term: LevelEffects, level: int, repeats: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """For one level: the log likelihood (row, draw) without its effect, and the error of that."""
     run = slice(0, len(sweep))
-    shifts, log_weights = term.nodes(level, sweep.linear(term.predictor, run).std(1).min())
-    own = _one_case(sweep, sweep.block(run, {term.predictor: shifts[:, None]}), run)
+    shifts, log_weights = _nodes(term, level, sweep.linear(parameter, run).std(1).min())
+    own = _one_case(sweep, sweep.block(run, {parameter: shifts[:, None]}), run)
     with np.errstate(invalid="ignore"):
         joint = (log_weights + repeats @ own)[:, None]
         others = joint - own
@@ -164,6 +180,19 @@ def _given_others(
         return fine, abs(fine - coarse).mean(1)
 
 
+def _nodes(term: LevelEffects, level: int, width: float) -> tuple[np.ndarray, np.ndarray]:
+    """Shifts (node, draw) of a level's effect, and their log weights up to a constant.
+
+    This is the trapezoid rule after a sinh transform: dense within ``width`` of the drawn
+    effect, where the likelihood peaks, and ever sparser out to the prior's tails.
+    """
+    effect, sd = term.deviations[level], np.broadcast_to(term.sd, term.deviations.shape)[level]
+    width = 1 / np.hypot(1 / width, 1 / sd)
+    steps = np.linspace(-1, 1, _NODES)[:, None] * np.arcsinh((abs(effect) + 6 * sd) / width)
+    shifts = width * np.sinh(steps)
+    return shifts, np.log(np.cosh(steps)) - ((effect + shifts) / sd) ** 2 / 2
+
+
 def _refit(loo: Loo, sweep: Sweep, refit: Refit) -> None:
     """Fit without each unreliable row. Too many share the fits, as in K-fold cross-validation."""
     rows = generator(sweep.key, "folds").permutation(loo.unreliable)
@@ -171,7 +200,7 @@ def _refit(loo: Loo, sweep: Sweep, refit: Refit) -> None:
         for fold in np.array_split(rows, min(len(rows), _MOST_REFITS)):
             left = multipliers(sweep.spec, sweep.rows).copy()
             left[fold] -= 1
-            kept = replace(sweep.rows, weights=left) if (left[fold] > 0).any() else sweep.rows
+            kept = sweep.rows.replace(weights=left) if (left[fold] > 0).any() else sweep.rows
             posterior = to_datasets(refit(kept.take(np.flatnonzero(left > 0))))["posterior"]
             part = replace(sweep.take(fold), samples=Samples.of(sweep.spec, posterior))
             loo.elpd[fold], loo.pareto_k[fold] = _log_density(part), 0.0

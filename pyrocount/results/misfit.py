@@ -18,10 +18,10 @@ from scipy.special import ndtr, ndtri
 from pyrocount.design import Frame
 from pyrocount.design.evaluate import Evaluator
 from pyrocount.exceptions import MisfitWarning
+from pyrocount.glm import ModelSpec, Rows
 from pyrocount.kernels.threads import blas_for
-from pyrocount.models import ModelSpec, Names, Rows
 from pyrocount.results import spikes
-from pyrocount.results.sandwich import Estimate, linear_change, sandwich_covariance
+from pyrocount.results.sandwich import Estimate, linear_change, linked, sandwich_covariance
 from pyrocount.results.separation import separation_problems
 
 EVIDENCE = 500.0
@@ -77,7 +77,7 @@ def misfit_problems(
 
 def _offset_problems(estimate: Estimate) -> list[str]:
     """Whether the outcomes follow the offset's logarithm, and not the offset."""
-    offset, y = estimate.rows.designs["mean"].offset, estimate.y.numpy()
+    offset, y = estimate.rows.offset, estimate.y.numpy()
     if offset is None or offset.min() < 0 or y[offset == 0].any() or not y.any():
         return []
     # An offset that is too large for a logarithm has to prove that it is one.
@@ -173,24 +173,24 @@ def _odds(excess: np.ndarray, repeats: np.ndarray, emphasis: np.ndarray) -> floa
 
 def _coefficients(spec: ModelSpec, draws: dict[str, np.ndarray]) -> tuple[list[str], np.ndarray]:
     """The labels and draws of the coefficients to check, spread over the terms of the mean."""
-    design, names = spec.predictors["mean"], Names.of("mean")
+    design = spec.design
     if not design.n_columns:
         if design.intercept:
-            return ["the intercept"], draws[names.intercept][:, None]
+            return ["the intercept"], draws["intercept"][:, None]
         return [], np.empty((0, 0))
     if design.is_array:
         place = np.zeros(design.n_columns)
     else:
         place = np.concatenate([np.arange(len(term.columns)) for term in design.terms])
     columns = np.argsort(place, kind="stable")[:MOST_COEFFICIENTS]
-    return [design.labels[j] for j in columns], draws[names.coef][:, columns]
+    return [design.labels[j] for j in columns], draws["coef"][:, columns]
 
 
 def _covariances(
     spec: ModelSpec, draws: dict[str, np.ndarray], chosen: np.ndarray
 ) -> list[dict[str, np.ndarray]]:
     """From each half of the draws: every variable's covariance with the ``chosen`` ones."""
-    draws = draws | {name: np.log(draws[name]) for name in spec.constants}
+    draws = draws | linked(spec, draws)
     halves = []
     for half in (slice(len(chosen) // 2), slice(len(chosen) // 2, None)):
         centered = (chosen[half] - chosen[half].mean(0)) / (len(chosen[half]) - 1)
@@ -201,7 +201,7 @@ def _covariances(
 def range_problems(spec: ModelSpec, data: Any) -> list[str]:
     """Whether rows of new ``data`` lie beyond the ends of a spline."""
     outside, ranges = np.zeros(1, bool), {}
-    for design in spec.predictors.values():
+    for design in (predictor.design for predictor in spec.predictors.values()):
         if not any("knots" in state for state in design.states.values()):
             continue
         evaluator = Evaluator(Frame(data), design.states, "Convert it to numbers.")

@@ -19,7 +19,7 @@ from scipy.special import gammaincinv
 from torch import Tensor
 
 from pyrocount.families import Family
-from pyrocount.models import Outcome
+from pyrocount.glm import Outcome
 from pyrocount.results.blocks import progress_bar, runs
 from pyrocount.results.sweep import Sweep, log_prob_zero
 
@@ -45,14 +45,14 @@ class Nodes:
 
     Attributes:
         sizes: How many draws each node stands for.
-        arrays: ``log_rate``, and the parameters that vary.
+        arrays: The mean and the other inputs that vary, on the link scale.
         numbers: The parameters that are the same for all.
     """
 
     family: Family
     sizes: np.ndarray
     arrays: dict[str, np.ndarray]
-    numbers: dict[str, Tensor | int]
+    numbers: dict[str, Tensor]
 
     @classmethod
     def of(cls, sweep: Sweep, count: int, slopes: np.ndarray | None) -> Nodes:
@@ -60,12 +60,14 @@ class Nodes:
         sizes, ranks = _strata(len(sweep.samples), count)
 
         def gather(block: Outcome, run: slice) -> Nodes:
-            numbers = {name: x for name, x in block.parameters.items() if not np.ndim(x)}
-            arrays = {"log_rate": (key := block.log_rate.numpy())}
-            arrays |= {k: x.numpy() for k, x in block.parameters.items() if k not in numbers}
+            numbers = {name: x for name, x in block.linear.items() if not x.ndim}
+            arrays = {"mean": (key := block.log_rate.numpy())}
+            arrays |= {k: x.numpy() for k, x in block.linear.items() if k not in {*numbers, "mean"}}
             if slopes is not None:
                 terms = zip(slopes[run].T, arrays.items(), strict=True)
-                key = functools.reduce(np.add, (b[:, None] * _straightened(*x) for b, x in terms))
+                key = functools.reduce(
+                    np.add, (b[:, None] * _straightened(block.family, *x) for b, x in terms)
+                )
             chosen, rows = _ranked(key, ranks), np.arange(len(key))[:, None]
             arrays = {k: np.broadcast_to(x, key.shape)[rows, chosen] for k, x in arrays.items()}
             return cls(block.family, sizes, arrays, numbers)
@@ -80,8 +82,7 @@ class Nodes:
     @functools.cached_property
     def outcome(self) -> Outcome:
         parameters = {name: torch.from_numpy(x) for name, x in self.arrays.items()}
-        log_rate = parameters.pop("log_rate")
-        return Outcome(self.family, log_rate, parameters | self.numbers, None, None)
+        return Outcome(self.family, parameters | self.numbers, None, None)
 
     @functools.cached_property
     def zero(self) -> np.ndarray:
@@ -99,7 +100,12 @@ class Nodes:
         for (name, x), direction in zip(self.arrays.items(), directions, strict=True):
             start = x[np.arange(len(y)), likeliest, None]
             nudged[name] = start + _NUDGE * direction * np.ptp(x, 1, keepdims=True)
-            steps.append((_straightened(name, nudged[name]) - _straightened(name, start)).sum(1))
+            steps.append(
+                (
+                    _straightened(self.family, name, nudged[name])
+                    - _straightened(self.family, name, start)
+                ).sum(1)
+            )
         nodes = replace(self, arrays=nudged)
         cdf = (nodes.outcome.distribution.cdf(nodes._at(y)).numpy() - nodes.zero) / (1 - nodes.zero)
         slopes = np.nan_to_num((cdf[:, :1] - cdf[:, 1:]) / np.transpose(steps), posinf=0, neginf=0)
@@ -172,11 +178,12 @@ def _strata(draws: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     return np.diff(edges), (edges[:-1] + edges[1:]) // 2
 
 
-def _straightened(name: str, values: np.ndarray) -> np.ndarray:
+def _straightened(family: Family, name: str, linear: np.ndarray) -> np.ndarray:
     """A parameter on a scale on which a cdf is nearly linear in it."""
-    if name == "concentration":
-        return 1 / values
-    return np.log(values) if name == "dispersion" else values
+    if name != family.deviance_parameter:
+        return linear
+    overdispersion = family.overdispersion({name: torch.from_numpy(linear)})
+    return linear if overdispersion is None else overdispersion.numpy()
 
 
 def _error(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -229,7 +236,7 @@ def _refine(
                     nodes = Nodes.of(sweep.take(distinct), count, None)[own]
                 else:
                     nodes = Nodes.of(sweep.take(rows[tasks]), count, slopes[run])
-                _require_representable(nodes.arrays["log_rate"], sweep, rows[tasks])
+                _require_representable(nodes.arrays["mean"], sweep, rows[tasks])
                 rough = attempt(nodes, tasks) & (count < len(sweep.samples))
                 bar.update(len(tasks) - rough.sum())
                 if rough.any():

@@ -184,10 +184,10 @@ def _normal_quantiles(values: np.ndarray, ax: Axes | None) -> Axes:
 def lift(sweep: Sweep, bins: int, ax: Axes | None) -> Axes:
     check_whole("bins", bins, 1)
     sweep = checks.informative(sweep)
-    rows, mean = sweep.rows, sweep.rows.designs["mean"]
+    rows = sweep.rows
     exposure = np.ones(len(rows)) if rows.exposure is None else rows.exposure
-    exposure = exposure if mean.offset is None else exposure * np.exp(mean.offset)
-    unit = replace(rows, designs=rows.designs | {"mean": mean._replace(offset=None)}, exposure=None)
+    exposure = exposure if rows.offset is None else exposure * np.exp(rows.offset)
+    unit = rows.replace(offset=None, exposure=None)
     rate, volume = _medians(replace(sweep, rows=unit)), sweep.weights * exposure
     codes = _bins(rate, volume, bins)
     observed, predicted = (
@@ -205,9 +205,7 @@ def lift(sweep: Sweep, bins: int, ax: Axes | None) -> Axes:
 
 
 def _medians(sweep: Sweep) -> np.ndarray:
-    return sweep.for_means().collect(
-        lambda block, _: [*quantiles(means(block), [0.5])], "Predicting"
-    )[0]
+    return sweep.collect(lambda block, _: [*quantiles(means(block), [0.5])], "Predicting")[0]
 
 
 def _bins(values: np.ndarray, volume: np.ndarray, count: int) -> np.ndarray:

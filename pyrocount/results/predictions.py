@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.special import roots_hermitenorm
 
 from pyrocount.design.checks import describe_rows
-from pyrocount.models import Outcome
+from pyrocount.glm import Outcome
 from pyrocount.results import mixture, small_counts
 from pyrocount.results.blocks import quantiles, too_noisy
 from pyrocount.results.sweep import Shifts, Sweep, means
@@ -48,7 +48,7 @@ def predict(sweep: Sweep, prob: float) -> pd.DataFrame:
 
 
 def predict_point(sweep: Sweep) -> pd.Series:
-    sweep = replace(sweep, samples=sweep.samples.centre(sweep.spec)).for_means()
+    sweep = replace(sweep, samples=sweep.samples.centre(sweep.spec))
     values = means(sweep.block(slice(0, len(sweep))))[:, 0]
     if len(wild := np.flatnonzero(~np.isfinite(values))):
         raise ValueError(

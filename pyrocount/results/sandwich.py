@@ -13,13 +13,19 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from pyrocount.models import ModelSpec, Outcome, Rows
-from pyrocount.models.outcome import assemble
+from pyrocount.glm import ModelSpec, Outcome, Rows
+from pyrocount.glm.outcome import assemble
 from pyrocount.results.blocks import BLOCK_VALUES, runs
 from pyrocount.results.sweep import Samples, Sweep
 
 Values = Mapping[str, np.ndarray]
 """Posterior variables by name, each with a last axis of the same length."""
+
+
+def linked(spec: ModelSpec, values: Values) -> dict[str, np.ndarray]:
+    """The parameters that are learned as one value, on their link scales."""
+    links = {name: spec.family.parameters[name].link for name in spec.constants}
+    return {name: link(torch.tensor(values[name])).numpy() for name, link in links.items()}
 
 
 def linear_predictor(
@@ -35,7 +41,7 @@ def linear_change(
     spec: ModelSpec, rows: Rows, changes: Values, name: str, run: slice | None = None
 ) -> np.ndarray:
     """How much these changes of the variables move a predictor."""
-    total, offset = linear_predictor(spec, rows, changes, name, run), rows.designs[name].offset
+    total, offset = linear_predictor(spec, rows, changes, name, run), rows.predictors[name].offset
     if offset is not None:
         total -= offset[run or slice(None), None]
     return total
@@ -46,7 +52,7 @@ class Estimate:
     """A model at one point, on rows whose outcomes are known.
 
     Attributes:
-        linear: Each predictor, by row; and each of ``spec.constants``, as its logarithm.
+        linear: Each predictor, by row; and each of ``spec.constants``, on its link scale.
     """
 
     spec: ModelSpec
@@ -56,7 +62,7 @@ class Estimate:
     @classmethod
     def at(cls, spec: ModelSpec, rows: Rows, values: Values) -> Estimate:
         """From one value of each variable, or a few draws, whose rates are then averaged."""
-        linear = {name: np.log(values[name]).mean(-1, keepdims=True) for name in spec.constants}
+        linear = {name: x.mean(-1, keepdims=True) for name, x in linked(spec, values).items()}
         for name in spec.predictors:
             draws = linear_predictor(spec, rows, values, name)
             center = draws.mean(1)
@@ -73,12 +79,7 @@ class Estimate:
     def outcome(self, **others: np.ndarray | Tensor) -> Outcome:
         """The rows' distribution, with ``others`` in place of some of ``linear``."""
         linear = {name: torch.as_tensor(x) for name, x in (self.linear | others).items()}
-        constants = {name: linear.pop(name).exp() for name in self.spec.constants}
-        exposure, weights = (
-            None if x is None else torch.from_numpy(x)
-            for x in (self.rows.exposure, self.rows.weights)
-        )
-        return assemble(self.spec, linear, constants, exposure, weights, self.rows.any_unexposed)
+        return assemble(self.spec, linear, self.rows.tensors(slice(None)), self.rows.any_unexposed)
 
     def repeats(self) -> np.ndarray:
         """How many rows each row stands for."""
@@ -107,7 +108,7 @@ def sandwich_covariance(
     Args:
         bread: B, some columns of the posterior covariance. For each variable of ``spec.dims``,
             its covariance (..., quantity) with the quantities of interest; for a constant, that
-            of its logarithm.
+            on its link scale.
         clusters: Each row's cluster, numbered from 0.
     """
     spec, rows = estimate.spec, estimate.rows

@@ -17,7 +17,7 @@ import torch
 
 from pyrocount.design import DesignMatrix, DesignSpec, Frame, Term
 from pyrocount.design.one_sided import separating_columns
-from pyrocount.models import ModelSpec, Names, Rows
+from pyrocount.glm import ModelSpec, Rows
 from pyrocount.results.sandwich import Estimate, Values
 
 _MOST_TERMS = 5  # of each kind; each costs a pass over the rows
@@ -35,18 +35,19 @@ def separation_problems(
     spec: ModelSpec, rows: Rows, frame: pd.DataFrame | None, draws: Values, evidence: float
 ) -> list[str]:
     """One message for each term of the mean that is separated with odds of ``evidence`` to 1."""
-    design, live = rows.designs["mean"], rows.informative()
+    design, live = spec.design, rows.informative()
     positive = live & (cast(np.ndarray, rows.y) > 0)
-    if not design.spec.n_columns or not 0 < positive.sum() < live.sum():
+    if not design.n_columns or not 0 < positive.sum() < live.sum():
         return []
+    matrix = rows.predictors["mean"].matrices["coef"]
     splits = itertools.chain(
-        itertools.islice(_by_level(design.spec, design.matrix, frame, live, positive), _MOST_TERMS),
-        itertools.islice(_by_value(design.spec, design.matrix, live, positive), _MOST_TERMS),
+        itertools.islice(_by_level(design, matrix, frame, live, positive), _MOST_TERMS),
+        itertools.islice(_by_value(design, matrix, live, positive), _MOST_TERMS),
     )
     problems, reported = [], np.zeros(len(rows), bool)
     for split in splits:
         surprise = _surprise(spec, rows, draws, split, live, positive)
-        separated = surprise > np.log(evidence * design.spec.n_columns)
+        separated = surprise > np.log(evidence * design.n_columns)
         inside = separated[split.cells] & live
         if (inside & ~reported).any():  # an interaction repeats the empty levels of its factors
             reported |= inside
@@ -116,9 +117,9 @@ def _surprise(
 ) -> np.ndarray:
     """By cell: −log P(only zeros), at the lowest rate of any cell that has other outcomes."""
     values = {name: np.median(x, -1, keepdims=True) for name, x in draws.items()}
-    for term in spec.predictors["mean"].terms:
+    for term in spec.design.terms:
         if term is split.term or set(term.data_columns) & set(split.term.data_columns):
-            values[Names.of("mean").coef][term.columns.start : term.columns.stop] = 0.0
+            values["coef"][term.columns.start : term.columns.stop] = 0.0
     rest, cells = Estimate.at(spec, rows, values), split.cells
     repeats = rest.repeats() * live
     events = np.bincount(cells, repeats * positive)

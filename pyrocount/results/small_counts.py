@@ -11,10 +11,9 @@ import math
 
 import numpy as np
 
-from pyrocount.distributions import NegativeBinomial2
+from pyrocount.glm import Outcome
 from pyrocount.kernels.compiling import jit
-from pyrocount.models import Outcome
-from pyrocount.results.sweep import gated, log_prob_zero, rates
+from pyrocount.results.sweep import log_prob_zero, rates
 
 LARGEST = 256
 """Longer walks cost more than nodes. A draw whose mass at zero underflows has none this far."""
@@ -23,20 +22,17 @@ LARGEST = 256
 def exact_cdf(block: Outcome, last: np.ndarray, level: float = math.inf) -> np.ndarray:
     """The cdf (row, y) at y = 0, 1, 2, …, until y reaches ``last`` or the cdf ``level``; then NaN.
 
-    For amounts, and where ``last`` is above ``LARGEST``, it ends at 0.
+    It ends at once for other families, and where ``last`` is above ``LARGEST``.
     """
-    cdf = np.full((len(last), LARGEST + 1), np.nan)
-    if not block.family.is_count:
-        cdf[:, 0] = np.exp(log_prob_zero(block)).mean(1)
+    cdf = np.full((len(last), LARGEST + 2), np.nan)
+    cdf[:, 0] = np.exp(log_prob_zero(block)).mean(1)
+    if (overdispersion := block.family.overdispersion(block.linear)) is None:
         return cdf
-    r = block.parameters.get("concentration", math.inf)
-    counts = NegativeBinomial2(log_mean=block.log_rate, concentration=r, validate_args=False)
-    log_mass = counts.log_prob(0.0).numpy()
-    mass = gated(block, np.exp(log_mass, out=log_mass))
-    zero = np.exp(log_prob_zero(block)) if "gate_logits" in block.parameters else mass
-    cdf[:, 0] = zero.mean(1)
-    overdispersion = np.atleast_2d(np.ones(mass.shape[1]) / np.asarray(r))
+    log_mass = block.distribution.log_prob(block.linear["mean"].new_ones(())).numpy()
+    mass = np.exp(log_mass, order="C")
+    overdispersion = np.atleast_2d(np.ones(mass.shape[1]) * np.asarray(overdispersion))
     last = np.where(last <= LARGEST, last, 0.0)
+    cdf[:, 1] = cdf[:, 0] + mass.mean(1)
     _walk(mass, rates(block), overdispersion, last, level, cdf)
     return cdf
 
@@ -50,14 +46,14 @@ def _walk(
     level: float,
     out: np.ndarray,
 ) -> None:
-    """From the masses at zero, four counts to a pass over the draws. It overwrites its inputs."""
+    """From the masses at 1, four counts to a pass over the draws. It overwrites its inputs."""
     draws = masses.shape[1]
     for i in range(len(masses)):
         mass, start, cdf = masses[i], means[i], out[i]
         overdispersion = overdispersions[i % len(overdispersions)]
         for d in range(draws):
             start[d] /= 1 + start[d] * overdispersion[d]
-        k = 0
+        k = 1
         while k < last[i] and cdf[k] < level:
             sum1 = sum2 = sum3 = sum4 = 0.0
             for d in range(draws):

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from pyrocount.families import POWER_BOUNDS
-from pyrocount.models import ModelSpec
+from pyrocount.glm import ModelSpec
 from pyrocount.results.sandwich import Estimate
 
 SPIKY_BELOW = 1.15
@@ -45,7 +45,7 @@ def dispersion_problems(estimate: Estimate) -> list[str]:
         ValueError: If it has, and the power is fixed.
     """
     spec, linear = estimate.spec, estimate.linear
-    power = np.exp(linear["power"][0]) if "power" in linear else spec.fixed.get("power")
+    power = linear["power"][0] if "power" in linear else spec.fixed.get("power")
     if power is None or power >= SPIKY_BELOW or "dispersion" not in linear:
         return []
     if len(estimate.rows) > _MOST_ROWS:

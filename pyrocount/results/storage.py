@@ -15,14 +15,17 @@ import scipy.sparse as sp
 import xarray as xr
 
 from pyrocount import __version__
-from pyrocount.design import Frame
+from pyrocount.design import Frame, Grouping
+from pyrocount.glm import ModelSpec
+from pyrocount.glm.predictor import prefix_of
 from pyrocount.inference.inference_data import dataset
-from pyrocount.models import ModelSpec
 from pyrocount.results.files import replace_file
 from pyrocount.results.training import Training
+from pyrocount.terms.group import Group
+from pyrocount.terms.registry import save_term
 
 FORMAT = "pyrocount fit"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _SEAL, _SEAL_SIZE = b"pyrocount crc32 ", 24  # with eight hex digits; HDF5 ignores what follows it
@@ -131,7 +134,7 @@ def _encode(training: Training) -> tuple[xr.Dataset, dict[str, Any]]:
         return xr.Dataset({**arrays, "X": (("obs", "column"), source)}), {"layout": "dense"}
 
     frame, columns = Frame(source), []
-    coded = {name for d in training.spec.predictors.values() for name in (*d.factors, *d.groups)}
+    coded = {name for term in training.spec.terms for name in term.levels}
     for position, name in enumerate(frame.names):
         column: dict[str, Any] = {"name": name, "numeric": frame.kind(name) == "number"}
         if name in coded:
@@ -149,7 +152,7 @@ def _encode(training: Training) -> tuple[xr.Dataset, dict[str, Any]]:
 def _decode(root: dict[str, xr.Dataset]) -> Contents:
     header = json.loads(root["fit"]["header"].values.tobytes())
     spec, posterior, stats = (
-        ModelSpec.from_dict(header["model"]),
+        ModelSpec.from_dict(_migrated(header["model"])),
         root["posterior"],
         root["sample_stats"],
     )
@@ -176,13 +179,24 @@ def _arrays(group: xr.Dataset) -> dict[str, np.ndarray]:
     return {str(name): variable.values for name, variable in group.data_vars.items()}
 
 
+def _migrated(model: dict[str, Any]) -> dict[str, Any]:
+    """In format 1 a predictor is only a design, which holds the levels of its groups."""
+    for parameter, design in model["predictors"].items():
+        if "design" not in design:
+            groupings = [Grouping({name: levels}) for name, levels in design["groups"].items()]
+            terms = [save_term(Group(prefix_of(parameter), g.to_dict())) for g in groupings]
+            design = design | {"fixed_only": True, "groups": {}}
+            model["predictors"][parameter] = {"design": design, "terms": terms}
+    return model
+
+
 def _decode_training(
     spec: ModelSpec, header: dict[str, Any], arrays: dict[str, np.ndarray], y: np.ndarray
 ) -> Training:
     frame = None
     if header["layout"] == "sparse":
         entries = arrays["X_value"], (arrays["X_row"], arrays["X_column"])
-        source = sp.coo_array(entries, shape=(len(y), spec.predictors["mean"].n_columns))
+        source = sp.coo_array(entries, shape=(len(y), spec.design.n_columns))
     elif header["layout"] == "dense":
         source = arrays["X"]
     else:

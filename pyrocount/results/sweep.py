@@ -13,10 +13,10 @@ import xarray as xr
 from torch import Tensor
 
 from pyrocount.design.checks import check_whole
+from pyrocount.glm import ModelSpec, Outcome, Rows
+from pyrocount.glm.outcome import assemble
 from pyrocount.kernels.streams import derive_seed, generator
-from pyrocount.models import ModelSpec, Names, Outcome, Rows
-from pyrocount.models.outcome import assemble
-from pyrocount.results import groups
+from pyrocount.results import unseen
 from pyrocount.results.blocks import map_blocks
 from pyrocount.results.randomness import even_normals, row_names
 
@@ -101,7 +101,7 @@ class Sweep:
     def jointly(self) -> Sweep:
         """With effects of its own for each unseen group, the same in every call."""
         values, positions = self.samples.values, self.samples.positions.ravel()
-        drawn = groups.draw_unseen(self.rows, values, positions, self.key)
+        drawn = unseen.draw(self.rows, values, positions, self.key)
         return replace(self, samples=replace(self.samples, values={**values, **drawn}))
 
     def keyed_by_rows(self, data: Any) -> Sweep:
@@ -113,7 +113,7 @@ class Sweep:
         """Equal for rows with equal predictors and exposure. Single precision hides rounding."""
         first = replace(self, samples=self.samples.thinned(1))
         columns = {
-            name: first.linear(name, slice(0, len(self)))[:, 0] for name in self.rows.designs
+            name: first.linear(name, slice(0, len(self)))[:, 0] for name in self.rows.predictors
         }
         table = pd.DataFrame(columns | {"exposure": self.rows.exposure}, dtype=np.float32)
         return pd.util.hash_pandas_object(table, index=False).to_numpy()
@@ -133,15 +133,6 @@ class Sweep:
 
     def take(self, positions: np.ndarray) -> Sweep:
         return replace(self, rows=self.rows.take(positions))
-
-    def for_means(self) -> Sweep:
-        """The same rates and gates at less cost, with the exposure as an offset and no weights."""
-        rows, mean = self.rows, self.rows.designs["mean"]
-        if rows.exposure is not None:
-            with np.errstate(divide="ignore"):
-                offset = np.log(rows.exposure) + (0 if mean.offset is None else mean.offset)
-            mean = mean._replace(offset=offset)
-        return replace(self, rows=Rows(rows.designs | {"mean": mean}, index=rows.index))
 
     def stream(
         self, function: Callable[[Outcome, slice], T], label: str | None = None
@@ -175,37 +166,38 @@ class Sweep:
         return distribution.sample(rng=generator(self.key, "outcome", run.start)).numpy()
 
     def unseen_sds(self, run: slice) -> dict[str, np.ndarray]:
-        return groups.unseen_sds(self.rows, self.samples.values, run)
+        """For each predictor with unseen levels in these rows: the sd (row, draw) that they add."""
+        sds: dict[str, np.ndarray] = {}
+        for name, _, sd in unseen.moments(self.rows, self.samples.values, run):
+            if sd.any():
+                sds[name] = np.hypot(sds[name], sd) if name in sds else sd
+        return sds
 
-    def block(self, run: slice, shifts: Shifts | None = None) -> Outcome:
+    def block(self, run: slice, shifts: Mapping[str, np.ndarray] | None = None) -> Outcome:
         """The outcome, with ``shifts`` added to the predictors: by default, for unseen groups."""
-        rows, values = self.rows, self.samples.values
         if shifts is None:
             sds = self.unseen_sds(run).items()
             shifts = {name: sd * even_normals(len(self.samples), name) for name, sd in sds}
-        totals = {name: self.linear(name, run) for name in rows.designs}
+        totals = {name: self.linear(name, run) for name in self.rows.predictors}
         totals |= {name: totals[name] + shift for name, shift in shifts.items()}
         linear = {name: torch.from_numpy(x) for name, x in totals.items()}
-        constants = {name: torch.from_numpy(values[name]) for name in self.spec.constants}
-        exposure, weights = (
-            None if x is None else column(x[run]) for x in (rows.exposure, rows.weights)
-        )
-        any_unexposed = exposure is not None and not exposure.all()
-        return assemble(self.spec, linear, constants, exposure, weights, any_unexposed)
+        for name in self.spec.constants:
+            link = self.spec.family.parameters[name].link
+            linear[name] = link(torch.from_numpy(self.samples.values[name]))
+        columns = {name: x[:, None] for name, x in self.rows.tensors(run).items()}
+        any_unexposed = "exposure" in columns and not columns["exposure"].all()
+        return assemble(self.spec, linear, columns, any_unexposed)
 
-    def linear(self, predictor: str, run: slice) -> np.ndarray:
-        """A linear predictor (row, draw), without the effects of unseen groups."""
-        design, values = self.rows.designs[predictor], self.samples.values
-        names = Names.of(predictor)
-        coef = values.get(names.coef, np.empty((0, len(self.samples))))
-        total = design.matrix.matmul_draws(coef.T, run.start, run.stop)
-        if design.spec.intercept:
-            total += values[names.intercept]
-        if design.offset is not None:
-            total += design.offset[run, None]
-        for term in groups.groupings(self.rows, values):
-            if term.predictor == predictor:
-                total += term.known(run)
+    def linear(self, parameter: str, run: slice) -> np.ndarray:
+        """A linear predictor (row, draw), with the mean of what unseen levels add."""
+        values = self.samples.values
+        total = self.rows.predictors[parameter]({name: x.T for name, x in values.items()}, run)
+        shape = run.stop - run.start, len(self.samples)
+        total = total.T if total.T.shape == shape else np.broadcast_to(total, shape[::-1]).T
+        total = np.require(total, requirements=["C", "W"])
+        for name, mean, _ in unseen.moments(self.rows, values, run):
+            if name == parameter and mean.any():
+                total += mean
         return total
 
 
@@ -220,24 +212,17 @@ def rates(block: Outcome) -> np.ndarray:
         return np.exp(block.log_rate.numpy())
 
 
-def gated(block: Outcome, values: np.ndarray) -> np.ndarray:
-    """Multiply by 1 − gate, in place."""
-    if "gate_logits" in block.parameters:
-        values *= (-block.parameters["gate_logits"]).sigmoid().numpy()
-    return values
-
-
 def gates(block: Outcome) -> np.ndarray:
-    """The probability of a structural zero; 0 in a family that has none."""
-    logits = block.parameters.get("gate_logits")
-    return np.broadcast_to(0.0 if logits is None else logits.sigmoid(), block.log_rate.shape)
+    """The gate's probability; 0 in a family that has none."""
+    logits = block.linear.get("gate")
+    return np.broadcast_to(0.0 if logits is None else logits.sigmoid(), block.linear["mean"].shape)
 
 
 def means(block: Outcome) -> np.ndarray:
-    return gated(block, rates(block))
+    return block.distribution.mean.contiguous().numpy()
 
 
 def log_prob_zero(block: Outcome) -> np.ndarray:
-    if block.family.outcome != "positive":
-        return block.distribution.log_prob(block.log_rate.new_zeros(())).numpy()
+    if block.family.has_zeros:
+        return block.distribution.log_prob(block.linear["mean"].new_zeros(())).numpy()
     return np.where(block.log_rate.numpy() == -np.inf, 0.0, -np.inf)

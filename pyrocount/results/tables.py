@@ -11,10 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from pyrocount.design import DesignSpec, Term
+from pyrocount.glm import ModelSpec
 from pyrocount.inference.trust import rhat_and_ess
-from pyrocount.models import ModelSpec, Names
 from pyrocount.results.blocks import quantiles, too_noisy
-from pyrocount.results.groups import effect_names
 
 
 def tails(prob: float) -> tuple[float, float]:
@@ -30,15 +29,17 @@ def labels(spec: ModelSpec, name: str) -> list[str]:
     if not dims[name]:
         return [name]
     items = spec.coords[dims[name][0]]
+    if len(dims[name]) > 1:
+        cells = itertools.product(*(spec.coords[dim] for dim in dims[name]))
+        items = [", ".join(map(str, cell)) for cell in cells]
     return [i if name == "coef" and i not in dims else f"{name}[{i}]" for i in items]
 
 
 def summary(
     spec: ModelSpec, posterior: xr.Dataset, names: Iterable[str], exponentiate: bool, prob: float
 ) -> pd.DataFrame:
-    levels, on_link_scale = tails(prob), set(effect_names(spec))
-    for predictor in map(Names.of, spec.predictors):
-        on_link_scale |= {predictor.intercept, predictor.coef}
+    levels, on_link_scale = tails(prob), {name for term in spec.terms for name in term.effects}
+    on_link_scale |= {p.intercept for p in spec.predictors.values() if p.intercept}
     frames = []
     for name in names:
         x = posterior[name].values.reshape(posterior.sizes["chain"], posterior.sizes["draw"], -1)
@@ -46,13 +47,13 @@ def summary(
         shown = shown.reshape(-1, x.shape[2]).T
         lower, upper, median, first, third = np.quantile(shown, (*levels, 0.5, 0.25, 0.75), 1)
         rhat, ess = rhat_and_ess(x) if x.shape[1] >= 8 else (np.nan, np.nan)
-        columns = {"median": median, **_moments(shown, third - first)}
+        columns = {"median": median, **_moments(shown, median, third - first)}
         columns |= {"lower": lower, "upper": upper, "ess_bulk": ess, "r_hat": rhat}
         frames.append(pd.DataFrame(columns, labels(spec, name)[: x.shape[2]]))
     return pd.concat(frames).rename_axis("parameter")
 
 
-def _moments(values: np.ndarray, spread: np.ndarray) -> dict[str, np.ndarray]:
+def _moments(values: np.ndarray, median: np.ndarray, spread: np.ndarray) -> dict[str, np.ndarray]:
     """The mean and sd of (parameter, draw), or NaN where a few draws decide them.
 
     A mean near 0 is judged against the ``spread``. An sd has half its variance's relative error.
@@ -61,21 +62,36 @@ def _moments(values: np.ndarray, spread: np.ndarray) -> dict[str, np.ndarray]:
         mean = values.mean(1)
         deviations = values - mean[:, None]
         no_mean = too_noisy(deviations, 0 * mean, np.maximum(abs(mean), spread))
+        no_mean |= _pareto_k(abs(values - median[:, None])) > 0.7
         squares = np.square(deviations, out=deviations)
         variance = squares.sum(1) / (values.shape[1] - 1)
         no_sd = no_mean | too_noisy(squares, squares.mean(1), 2 * variance)
     return {"mean": np.where(no_mean, np.nan, mean), "sd": np.where(no_sd, np.nan, variance**0.5)}
 
 
+def _pareto_k(sizes: np.ndarray) -> np.ndarray:
+    """Hill's estimate from each row's largest values. Beyond 0.7 a mean converges too slowly.
+
+    Reference: A. Vehtari et al., *Pareto smoothed importance sampling* (2024).
+    """
+    count = int(min(sizes.shape[1] / 20, 3 * sizes.shape[1] ** 0.5))
+    if count < 10:
+        return np.zeros(len(sizes))
+    sizes.partition(-count - 1, axis=1)
+    return np.log(sizes[:, -count:] / sizes[:, -count - 1, None]).mean(1)
+
+
 def relativities(spec: ModelSpec, values: dict[str, np.ndarray], prob: float) -> pd.DataFrame:
     """The rate ratios of the mean's factors and groups, from draws (..., draw)."""
-    (low, high), design, names = tails(prob), spec.predictors["mean"], Names.of("mean")
+    (low, high), design = tails(prob), spec.design
     parts = [
-        (term.label, *_against_base(design, term, values[names.coef]))
+        (term.label, *_against_base(design, term, values["coef"]))
         for term in design.terms
         if term.factors and term.columns and not term.numeric
     ]
-    parts += [(g, list(levels), values[names.effect(g)], -1) for g, levels in design.groups.items()]
+    for own in spec.predictors["mean"].special:
+        if own.is_grouping and (name := own.name("effect")) in own.effects:
+            parts.append((own.label, spec.coords[spec.dims[name][0]], values[name], -1))
     keys: list[tuple] = []
     rows: list[tuple] = []
     for label, levels, effects, base in parts:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrocount.models import ModelSpec, Rows
+from pyrocount.glm import ModelSpec, Rows
 
 
 @dataclass
@@ -28,21 +28,20 @@ class Training:
         """The frame, or the array X."""
         if self.frame is not None:
             return self.frame
-        matrix = self.rows.designs["mean"].matrix
+        matrix = self.rows.predictors["mean"].matrix
         return matrix.dense.T if matrix.sparse is None else matrix.to_scipy()
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
         """Those of offset, exposure and weights that came as arrays."""
-        rows, mean = self.rows, self.spec.predictors["mean"]
-        held: dict[str, Any] = {"exposure": rows.exposure, "weights": rows.weights}
-        held["offset"] = rows.designs["mean"].offset
+        rows, mean = self.rows, self.spec.design
+        held: dict[str, Any] = rows.columns | {"offset": rows.offset}
         arrays = {role: held[role] for role, column in self.spec.inputs.items() if column is None}
         if "offset" in arrays and mean.has_offset:
             arrays["offset"] = arrays["offset"] - mean.build(self.frame).offset
         return arrays
 
-    def rebuilt(self, given: dict[str, Any], group_effects: str, needs_outcome: bool) -> Rows:
+    def rebuilt(self, given: dict[str, Any], group_effects: Any, needs_outcome: bool) -> Rows:
         """The rows, with the given offset, exposure, weights or y in place of their own."""
         if not given and group_effects in ("fitted", "new"):
             return self.rows

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from scipy import sparse
 
 from pyrocount.inference.density import Density
 from pyrocount.inference.gaussian import Gaussian, Precision
@@ -11,22 +10,15 @@ from pyrocount.inference.svi import svi
 from tests.inference.helpers import COVARIANCE, MEAN, normal
 
 
-def test_an_arrow_has_the_covariance_of_its_dense_matrix():
-    rng, head, tail = np.random.default_rng(0), np.array([1, 4]), np.array([0, 2, 3, 5])
-    cross, dense = (
-        rng.normal(size=(4, 2)) * (rng.random((4, 2)) < 0.7),
-        np.array([[9.0, 2], [2, 8]]),
-    )
-    matrix = np.diag(rng.uniform(2, 4, 6))
+def test_a_gaussian_has_the_covariance_of_its_precision():
+    rng, head, dense = np.random.default_rng(0), np.array([1, 4]), np.array([[9.0, 2], [2, 8]])
+    matrix, precision = np.eye(6), Precision(head, dense)
     matrix[np.ix_(head, head)] = dense
-    matrix[np.ix_(tail, head)], matrix[np.ix_(head, tail)] = cross, cross.T
-    precision = Precision(head, tail, dense, matrix.diagonal()[tail], sparse.csr_array(cross))
     mean, covariance = rng.normal(size=6), np.linalg.inv(matrix)
     gaussian = Gaussian.from_precision(mean, precision)
 
     root = gaussian.push(np.eye(6)) - mean
     np.testing.assert_allclose(root.T @ root, covariance, atol=1e-14)
-    np.testing.assert_allclose(gaussian.variance(), covariance.diagonal())
     z = rng.normal(size=6)
     value, gradient = gaussian.whiten(normal(mean, covariance))(z)
     assert value == pytest.approx(-0.5 * z @ z)
@@ -37,7 +29,7 @@ def test_newton_climbs_out_of_negative_curvature():
     # A Cauchy's log density is convex beyond 1, and has curvature 2 at its mode.
     cauchy = Density.from_python(lambda x: (-np.log1p(x @ x), -2 * x / (1 + x @ x)), 1)
     gaussian = find_mode(cauchy, by_differences(cauchy), np.array([30.0])).gaussian
-    np.testing.assert_allclose([gaussian.mean[0], gaussian.variance()[0]], [0, 0.5], atol=1e-5)
+    np.testing.assert_allclose([gaussian.mean[0], gaussian.root[0, 0] ** 2], [0, 0.5], atol=1e-5)
 
 
 def test_importance_sampling_repairs_a_near_miss_and_reports_a_far_one():

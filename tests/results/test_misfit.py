@@ -99,7 +99,7 @@ def test_the_scores_of_a_gate_and_a_constant():
         scores = Estimate.at(model.spec, model.rows, values).scores()
     zero = 0.3 + 0.7 * np.exp(-2)
     assert_allclose(scores["mean"], np.where(data.y, data.y - 2, -1.4 * np.exp(-2) / zero))
-    assert_allclose(scores["gate"], 0.3 * np.where(data.y, -1 / 0.7, (1 - np.exp(-2)) / zero))
+    assert_allclose(scores["gate"], 0.3 * 0.7 * np.where(data.y, -1 / 0.7, (1 - np.exp(-2)) / zero))
 
 
 def test_overdispersed_counts_say_by_how_much_and_the_file_keeps_it(biochemists, tmp_path):

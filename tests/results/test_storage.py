@@ -201,7 +201,7 @@ def test_foreign_and_newer_files(file):
 def test_a_formula_in_a_file_is_never_run(file, monkeypatch):
     fit, marker = fitted("poisson", 25)[1], file.with_name("ran")
     formula = f"y ~ I(open({str(marker)!r}, 'w').write('x')) + area"
-    monkeypatch.setattr(fit.spec.predictors["mean"], "formula", formula)
+    monkeypatch.setattr(fit.spec.design, "formula", formula)
     fit.save(file)
     with pytest.raises(ValueError, match="damaged"):
         load(file)
