@@ -1,6 +1,6 @@
 """Simulation-based calibration of `GLM.fit`.
 
-    python benchmarks/calibration.py [--simulations 400] [CASE ...]
+    python benchmarks/calibration.py [--simulations 400] [--method nuts] [CASE ...]
 
 Each simulation draws parameters and outcomes from the Pyro model, fits them, and ranks each true
 value among thinned posterior draws. If the fit is the exact posterior, the ranks are uniform.
@@ -20,7 +20,7 @@ import pyro.distributions as dist
 import timing
 from scipy import stats
 
-from pyrocount import GLM
+from pyrocount import GLM, ConvergenceWarning
 
 # The default priors follow the outcome, so a calibration needs fixed ones.
 SHARED = {"intercept": dist.Normal(0.5, 0.7), "coef": dist.Normal(0.0, 0.4)}
@@ -45,8 +45,8 @@ CASES = {
 BINS, KEPT, THINNING = 10, 99, 8
 
 
-def ranks(case, simulations, rows=100):
-    """A frame of ranks from 0 to KEPT, and how many fits diverged."""
+def ranks(case, method, simulations, rows=100):
+    """A frame of ranks from 0 to KEPT, and how many fits said that they cannot be trusted."""
     formula, options, priors = CASES[case]
     options = {**options, "exposure": "years", "priors": SHARED | priors}
     rng = np.random.default_rng(0)
@@ -59,37 +59,39 @@ def ranks(case, simulations, rows=100):
             "y": rng.poisson(2, rows) + 0.5 * (options["family"] == "tweedie"),
         }
     )
-    generator, table, diverged = GLM(formula, data, **options), [], 0
+    generator, table, warned = GLM(formula, data, **options), [], 0
     pyro.set_rng_seed(0)
     for seed in range(simulations):
         truth = pyro.poutine.trace(generator).get_trace(observe=False).nodes
         model = GLM(formula, data.assign(y=truth["y"]["value"].numpy()), **options)
-        idata = model.fit(chains=1, draws=KEPT * THINNING, seed=seed, progress=False).idata
-        diverged += bool(idata.sample_stats["diverging"].any())
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            fit = model.fit(method, chains=1, draws=KEPT * THINNING, seed=seed, progress=False)
+        warned += any(warning.category is ConvergenceWarning for warning in caught)
         table.append({})
-        for name, draws in idata.posterior.data_vars.items():
+        for name, draws in fit.idata.posterior.data_vars.items():
             below = (draws.values[0, ::THINNING] < truth[name]["value"].numpy()).sum(0)
             table[-1] |= {
                 f"{name}[{j}]" if below.ndim else name: r for j, r in enumerate(below.flat)
             }
-    return pd.DataFrame(table), diverged
+    return pd.DataFrame(table), warned
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=", ".join(CASES))
     parser.add_argument("--simulations", type=int, default=400)
+    parser.add_argument("--method", choices=["nuts", "laplace", "svi"], default="nuts")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    timing.header("Model", "Parameters", "Smallest p", "Corrected", "90% coverage", "Diverged")
+    timing.header("Model", "Parameters", "Smallest p", "Corrected", "90% coverage", "Warned")
     failed = False
     for case in args.cases or CASES:
-        table, diverged = ranks(case, args.simulations)
+        table, warned = ranks(case, args.method, args.simulations)
         bins = table * BINS // (KEPT + 1)
         p = bins.apply(lambda column: stats.chisquare(np.bincount(column, minlength=BINS)).pvalue)
         corrected = min(1, p.min() * len(p))  # Bonferroni
         covered = ((table >= 5) & (table < 95)).mean(axis=None)
         smallest = f"{p.min():.3f} ({p.idxmin()})"
-        timing.row(case, len(p), smallest, f"{corrected:.2f}", f"{covered:.1%}", diverged)
+        timing.row(case, len(p), smallest, f"{corrected:.2f}", f"{covered:.1%}", warned)
         failed |= corrected < 0.01
     sys.exit(int(failed))

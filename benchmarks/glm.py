@@ -21,7 +21,9 @@ from pyro.ops.integrator import potential_grad
 from timing import PEER_PYTHON, Timing, against, race
 
 from pyrocount import GLM, sample_posterior, to_arviz
+from pyrocount.design.gather import alone
 from pyrocount.families import FAMILIES
+from pyrocount.terms.overlap import Layout
 
 SIZES = {"nuts": (700, 6_000), "svi": (700, 20_000), "laplace": (700, 20_000, 300_000)}
 
@@ -52,15 +54,16 @@ def generated(family, n, kind=""):
 
 def problem_of(model, columns, fit):
     """What the peers get. Where one cannot learn a parameter, it takes our estimate."""
-    design, summary = model.rows.designs["mean"], model.statistics.columns["mean"]
+    (matrix, *groups), rows = model.rows.predictors["mean"].matrices.values(), model.rows
+    layout = Layout.of(matrix, np.ones(len(rows)), alone)
     return {name: float(fit.idata.posterior[name].median()) for name in model.spec.constants} | {
         "columns": columns,
-        "X": (design.matrix.toarray() - summary.center) / summary.scale,
+        "X": (matrix.toarray() - layout.mean) / layout.scales()[0],
         "y": model.rows.y,
         "offset": 0.0 if model.rows.exposure is None else np.log(model.rows.exposure),
-        "groups": next((group.codes.astype(int) for group in design.groups.values()), np.empty(0)),
+        "groups": next((group.blocks[0].codes.astype(int) for group in groups), np.empty(0)),
         "family": model.spec.family.name,
-        "log_rate": model.statistics.log_rate,
+        "log_rate": model.prior.log_level,
     }
 
 
@@ -124,7 +127,7 @@ def surface(wanted):
 
 def by_hand(model):
     """The NB2 model in plain Pyro and float32, on dummy columns."""
-    X = torch.tensor(model.rows.designs["mean"].matrix.toarray(), dtype=torch.float32)
+    X = torch.tensor(model.rows.predictors["mean"].matrices["coef"].toarray(), dtype=torch.float32)
     y = torch.tensor(model.rows.y, dtype=torch.float32)
 
     def regression():

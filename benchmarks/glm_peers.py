@@ -38,7 +38,7 @@ def pymc(problem, centered=False):
         if family == "poisson":
             pm.Poisson("y", mean, observed=y)
         elif family == "nb2":
-            concentration = pm.InverseGamma("concentration", 0.5, 0.1)
+            concentration = pm.LogNormal("concentration", 0, 3)
             pm.NegativeBinomial("y", mu=mean, alpha=concentration, observed=y)
         else:
             pm.ZeroInflatedPoisson("y", psi=1 - pm.Uniform("gate"), mu=mean, observed=y)
@@ -81,7 +81,7 @@ def numpyro_model(problem, centered=False):
         else:
             outcome = dist.Poisson(mean)
             if family in ("nb2", "zinb"):
-                concentration = sample("concentration", dist.InverseGamma(0.5, 0.1))
+                concentration = sample("concentration", dist.LogNormal(0, 3))
                 outcome = dist.NegativeBinomial2(mean, concentration)
             if family in ("zip", "zinb"):
                 outcome = dist.ZeroInflatedDistribution(

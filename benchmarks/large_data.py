@@ -25,7 +25,8 @@ from timing import header, ratio, row
 
 from pyrocount import GLM
 from pyrocount.glm import fitting
-from pyrocount.glm.laplace import Laplace
+from pyrocount.glm.posterior import Posterior
+from pyrocount.inference.settings import Settings
 from pyrocount.kernels.threads import blas_for
 
 FACTORS = ["veh_body", "veh_age", "gender", "area", "agecat"]
@@ -74,9 +75,10 @@ def peak():
 
 
 def mode(model):
-    posterior = fitting.build_posterior(model.spec, model.rows, model.prior, model.statistics)
+    likelihood = fitting.build_likelihood(model.spec, model.rows, model.prior)
+    posterior = Posterior(model.spec, model.prior, likelihood)
     with blas_for(1):  # as in a fit
-        return Laplace(model.spec, posterior, fitting.DENSE_LIMITS["laplace"]).fit().gaussian
+        return fitting.approximate(posterior, Settings("laplace")).mode.gaussian
 
 
 def in_processes(job, *arguments, count=1):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pyrocount.results import compare, load
     from pyrocount.terms import ElasticNetPrior, HorseshoePrior
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # These bring in pandas, ArviZ and nutpie, so each loads on first use.
 _LAZY = {

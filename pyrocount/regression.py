@@ -40,7 +40,7 @@ class GLM:
             such as ``"~ area"`` models its logarithm, or the gate's logit.
         power: A number fixes the Tweedie power.
         reference: Base levels, such as ``{"area": "C"}``.
-        priors: Pyro distributions in the user's units, by the name of a posterior variable.
+        priors: Pyro distributions in the user's units, by the name of a variable or a term.
             ``"coef"`` also takes an ``ElasticNetPrior`` or a ``HorseshoePrior``.
         process_group: A ``torch.distributed`` group, each of whose ranks passes its own rows and
             otherwise the same arguments. ``fit`` then gives every rank the posterior of all rows.
@@ -53,9 +53,9 @@ class GLM:
           rows: 4
           exposure: years
         Priors:
-          concentration ~ InverseGamma(0.5, 0.1)
-          intercept ~ Normal(0.575, 5), at the mean of the columns
-          coef[area[B]] ~ Normal(0, 2.5)
+          concentration ~ LogNormal(0, 3)
+          intercept ~ Normal(0.575, 5), at the centre of the columns
+          coef[area[B]] ~ Normal(0, 3.54)
     """
 
     def __init__(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+from pyro import poutine
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -44,7 +45,19 @@ def histogram_fit(names):
     assert ((names["fitted"] - names["truth"]).abs() < 4 * names["errors"]).all()
 
 
-CHECKS = {check.__name__: check for check in (pyro_model, quantile_network, histogram_fit)}
+def flat_glm(names):
+    """The two models have the same sites, and the same density at draws from the prior."""
+    for _ in range(5):
+        trace = poutine.trace(names["glm"]).get_trace()
+        latent = {name: site["value"] for name, site in trace.iter_stochastic_nodes()}
+        flat = poutine.trace(poutine.condition(names["model"], latent)).get_trace()
+        assert set(flat.nodes) == set(trace.nodes)
+        assert flat.log_prob_sum().item() == pytest.approx(trace.log_prob_sum().item(), rel=1e-6)
+
+
+CHECKS = {
+    check.__name__: check for check in (flat_glm, pyro_model, quantile_network, histogram_fit)
+}
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
