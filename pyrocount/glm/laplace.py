@@ -100,7 +100,7 @@ class Laplace:
         x, reach = np.zeros(self.posterior.size), REACH
         leash, last_move = 1.0, np.zeros(len(self._hyper))
         tolerance *= 10 if len(self._hyper) else 1  # their steps converge only linearly
-        for _ in range(_ITERATIONS // (5 if len(self._long) else 1)):
+        for _ in range(_ITERATIONS // (5 if len(self._long) or self._is_crowded else 1)):
             value, step = self._newton(x, tilted=bool(last_move.any()))
             spread = np.sqrt(1 + len(step.elimination.latent) / 50) if len(self._hyper) else 1
             distance = step.distance / spread

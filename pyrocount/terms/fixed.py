@@ -23,6 +23,8 @@ from pyrocount.terms.shrinkage import ElasticNetPrior, HorseshoePrior
 FEW_COLUMNS = 100
 """Up to this many columns, a dense matrix of their products costs nothing that matters."""
 
+# A gate or a concentration has a limit where the likelihood is flat, so a narrower prior serves it.
+_BESIDE_THE_MEAN = 0.5**0.5
 _SHOWN = 30
 _NOT_COMPARED = (
     "The {count:,} columns are too many to compare, so the default prior of {name} treats them as "
@@ -87,6 +89,8 @@ class Fixed(Term):
             own = priors.own(self.coef, ANYWHERE, len(others), loc[others], unit[others])
             priors.set(rest, own)
         else:
+            if self.prefix:
+                default = default._replace(basis=default.basis * _BESIDE_THE_MEAN)
             basis = _with_level(default, priors.levels[self.prefix][1])[others]
             prior = LinearNormal(loc[others], basis[:, np.diff(basis.indptr) > 0], unit[others])
             priors.set(rest, prior, "")

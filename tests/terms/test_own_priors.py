@@ -18,7 +18,7 @@ def test_printing_shows_the_priors():
         "coef[x] ~ Normal(0, 0.",
         "site_effect ~ Normal(0, site_sd)",
         "site_sd ~ Exponential(1)",
-        "gate_coef[area[B]] ~ Normal(0, 3.54)",
+        "gate_coef[area[B]] ~ Normal(0, 2.5)",
         "concentration ~ LogNormal(0, 3)",
     ):
         assert line in text
