@@ -22,9 +22,9 @@ from timing import PEER_PYTHON, Timing, against, race
 
 from pyrocount import GLM, sample_posterior, to_arviz
 from pyrocount.design.gather import alone
-from pyrocount.families import FAMILIES
 from pyrocount.terms.overlap import Layout
 
+FAMILIES = "poisson", "nb2", "zip", "zinb", "tweedie", "gamma", "inverse_gaussian"
 SIZES = {"nuts": (700, 6_000), "svi": (700, 20_000), "laplace": (700, 20_000, 300_000)}
 
 

@@ -4,11 +4,11 @@ from pyrocount.families.base import Family
 from pyrocount.families.bounded import Censored, Truncated
 from pyrocount.families.counts import SMALL_COUNTS
 from pyrocount.families.formulas import row_log_likelihood
+from pyrocount.families.hurdle import ZeroTruncated
 from pyrocount.families.parameters import POWER_BOUNDS, Link, Parameter
-from pyrocount.families.registry import ALL_FAMILIES, BASES, FAMILIES, get_family, named
+from pyrocount.families.registry import BASES, FAMILIES, get_family, named
 
 __all__ = [
-    "ALL_FAMILIES",
     "BASES",
     "FAMILIES",
     "POWER_BOUNDS",
@@ -18,6 +18,7 @@ __all__ = [
     "Link",
     "Parameter",
     "Truncated",
+    "ZeroTruncated",
     "get_family",
     "named",
     "row_log_likelihood",

@@ -31,6 +31,7 @@ class Family:
         support: Its outcomes, bounds aside.
         is_count: Whether they are whole numbers.
         has_zeros: Whether 0 may have a mass.
+        has_density: Whether ``log_prob`` is one. If not, it serves only to fit the mean.
         weights_repeat: Whether a weight counts identical rows. If not, it divides the dispersion.
         saturated_parameters: Those in the ``"saturated"`` part of :meth:`row`, if it has one.
         unit_parameters: Those that :meth:`exposure_powers` and :meth:`log_unit` read.
@@ -48,6 +49,7 @@ class Family:
     support: Any
     is_count = False
     has_zeros = True
+    has_density = True
     weights_repeat = False
     saturated_parameters: tuple[str, ...] = ()
     unit_parameters: tuple[str, ...] = ()

@@ -14,6 +14,7 @@ from pyrocount.families import (
     nb2,
     normal,
     poisson,
+    quasipoisson,
     scaled_poisson,
     tweedie,
 )
@@ -39,7 +40,8 @@ GATES: tuple[type[Modifier], ...] = (ZeroInflated, Hurdle)
 """The modifiers whose prefix a GLM's ``family`` may have."""
 
 _MODIFIERS: tuple[type[Modifier], ...] = (*GATES, ZeroTruncated, Truncated, Censored)
-_PLAIN = {f.name: f for f in (*BASES, normal.Normal(), scaled_poisson.ScaledPoisson())}
+_QUASI = quasipoisson.QuasiPoisson()
+_PLAIN = {f.name: f for f in (*BASES, _QUASI, normal.Normal(), scaled_poisson.ScaledPoisson())}
 _LONG_NAMES = {short: long for long, short in SHORT_NAMES.items()}
 
 
@@ -52,14 +54,8 @@ def named(name: str) -> Family:
     return _PLAIN[name]
 
 
-ALL_FAMILIES = {f.name: f for f in (*BASES, *[gate(base) for gate in GATES for base in BASES])}
+FAMILIES = {f.name: f for f in (*BASES, *[gate(base) for gate in GATES for base in BASES], _QUASI)}
 """Every value of a GLM's ``family``."""
-
-FAMILIES = {
-    name: ALL_FAMILIES[name]
-    for name in ("poisson", "nb2", "zip", "zinb", "tweedie", "gamma", "inverse_gaussian")
-}
-"""Those that the GLM takes."""
 
 
 def get_family(name: str) -> Family:
@@ -71,10 +67,16 @@ def get_family(name: str) -> Family:
     """
     if isinstance(name, str) and (short := SHORT_NAMES.get(name, name)) in FAMILIES:
         return FAMILIES[short]
+    if isinstance(name, str) and name in [gate.prefix + _QUASI.name for gate in GATES]:
+        raise ValueError(
+            f"family={name!r} has no meaning: a gate needs a probability of zero, and the "
+            'quasi-Poisson has only a mean and a variance. For counts put the prefix on "nb1".'
+        )
     bases = ", ".join(family.name for family in BASES)
     raise ValueError(
-        f"Unknown family {name!r}.{_hint(str(name))} The families are {bases}. "
-        f"A prefix gives any of them a gate: {' or '.join(gate.prefix for gate in GATES)}."
+        f"Unknown family {name!r}.{_hint(str(name))} The families are {bases}, and "
+        f"{_QUASI.name}. A prefix gives any but the last a gate: "
+        f"{' or '.join(gate.prefix for gate in GATES)}."
     )
 
 
@@ -85,6 +87,7 @@ _SPELLINGS = {  # of glmmTMB, brms, mgcv, statsmodels and others
     r"(nbinom|negative_?binomial|neg_?binomial|negbin|nb)_?2?$": "nb2",
     r"com_?poisson$|conway_?maxwell_?poisson$|cmp$": "compois",
     r"inverse_?gaussian$|invgauss$|wald$": "inverse_gaussian",
+    r"^(quasi_?poisson|odp)$": "quasipoisson",
     r"log_?normal$": "lognormal",
     r"(tw|compound_?poisson)$": "tweedie",
 }
@@ -95,7 +98,7 @@ def _hint(name: str) -> str:
     name, is_truncated = re.subn(r"^(zero_?)?truncated_?", "", name)
     for pattern, ours in _SPELLINGS.items():
         name = re.sub(pattern, ours, name)
-    close = difflib.get_close_matches(SHORT_NAMES.get(name, name), ALL_FAMILIES, n=1)
+    close = difflib.get_close_matches(SHORT_NAMES.get(name, name), FAMILIES, n=1)
     return (
         f" Did you mean {close[0]!r}{' with truncated=(0, None)' * is_truncated}?" if close else ""
     )

@@ -1,4 +1,4 @@
-"""φ times a Poisson count: the Tweedie with power 1. It is no family of the GLM."""
+"""φ times a Poisson count: the Tweedie with power 1."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Multiples(Constraint):
         return is_count(lattice_index(value, self.step))
 
 
-def _rate(mean: Real, is_log: bool, phi: Real) -> tuple[Real, bool]:
+def count_mean(mean: Real, is_log: bool, phi: Real) -> tuple[Real, bool]:
     return mean - log(phi) if is_log else mean / phi, is_log
 
 
@@ -51,25 +51,25 @@ class ScaledPoisson(Family):
         return _COUNT.is_possible(lattice_index(y, theta[2]), *theta[:2])
 
     def log_density(self, y: Real, *theta: Any) -> Real:
-        return _COUNT.log_density(lattice_index(y, theta[2]), *_rate(*theta))
+        return _COUNT.log_density(lattice_index(y, theta[2]), *count_mean(*theta))
 
     def half_deviance(self, y: Real, mean: Real, is_log: bool, shape: Real) -> Real:
         return _COUNT.half_deviance(y, mean, is_log, shape)
 
     def mode(self, *theta: Any) -> Real:
-        return theta[2] * _COUNT.mode(*_rate(*theta))
+        return theta[2] * _COUNT.mode(*count_mean(*theta))
 
     def variance(self, *theta: Any) -> Real:
         return theta[2] * natural(*theta[:2])
 
     def log_zero(self, *theta: Any) -> tuple[Real, Real]:
-        return _COUNT.log_zero(*_rate(*theta))
+        return _COUNT.log_zero(*count_mean(*theta))
 
     def split(self, y: Real, order: int, *theta: Any) -> Split:
         phi = theta[2]
         below, above = (
             tuple(x * unit for x, unit in zip(side, (1.0, phi, phi * phi), strict=False))
-            for side in _COUNT.split(lattice_index(y, phi), order, *_rate(*theta))
+            for side in _COUNT.split(lattice_index(y, phi), order, *count_mean(*theta))
         )
         return below, above
 
@@ -80,10 +80,10 @@ class ScaledPoisson(Family):
         return theta[2] * (floor(lattice_index(y, theta[2])) + 1)
 
     def quantile(self, below: Real, above: Real, *theta: Any) -> Real:
-        return theta[2] * _COUNT.quantile(below, above, *_rate(*theta))
+        return theta[2] * _COUNT.quantile(below, above, *count_mean(*theta))
 
     def positive_quantile(self, below: Real, above: Real, *theta: Any) -> Real:
-        return theta[2] * _COUNT.positive_quantile(below, above, *_rate(*theta))
+        return theta[2] * _COUNT.positive_quantile(below, above, *count_mean(*theta))
 
     def draw(self, random: Source, *theta: Any) -> Real:
-        return theta[2] * _COUNT.draw(random, *_rate(*theta))
+        return theta[2] * _COUNT.draw(random, *count_mean(*theta))

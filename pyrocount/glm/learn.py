@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from pyrocount.design import Frame, build_design, check_reference, is_frame, predictors_of
 from pyrocount.design.gather import Gather, alone
-from pyrocount.families import FAMILIES, get_family
+from pyrocount.families import BASES, get_family
+from pyrocount.families.registry import GATES
 from pyrocount.glm.predictor import Predictor, prefix_of
 from pyrocount.glm.rows import Rows
 from pyrocount.glm.spec import ModelSpec, check_fixed, refuse_double_use
@@ -41,7 +42,8 @@ def learn_spec(arguments: Arguments, gather: Gather = alone) -> tuple[ModelSpec,
         if value is None:
             continue
         if name not in family.parameters:
-            owners = [other.name for other in FAMILIES.values() if name in other.parameters]
+            owners = [other.name for other in BASES if name in other.parameters]
+            owners = owners or [f"any with the prefix {' or '.join(g.prefix for g in GATES)}"]
             raise ValueError(
                 f"The {family.name} family has no {name}, but {name}={value!r} was given. "
                 f"Leave it out, or use a family that has one: {', '.join(owners)}."

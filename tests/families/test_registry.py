@@ -11,13 +11,14 @@ from scipy import stats
 from torch.testing import assert_close
 
 from pyrocount.distributions.rows import RowDistribution
-from pyrocount.families import ALL_FAMILIES, BASES, formulas, get_family, named, row_log_likelihood
+from pyrocount.families import BASES, FAMILIES, formulas, get_family, named, row_log_likelihood
 from pyrocount.kernels.bridge import evaluate
 from tests.families import textbook
 from tests.oracles import doubles
 
 pytestmark = pytest.mark.usefixtures("torch_ops")
-every_family = pytest.mark.parametrize("family", ALL_FAMILIES.values(), ids=list(ALL_FAMILIES))
+DENSITIES = {name: family for name, family in FAMILIES.items() if family.has_density}
+every_family = pytest.mark.parametrize("family", DENSITIES.values(), ids=list(DENSITIES))
 every_base = pytest.mark.parametrize("family", BASES, ids=lambda family: family.name)
 
 

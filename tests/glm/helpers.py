@@ -4,10 +4,13 @@ import torch
 from pyro import poutine
 
 from pyrocount import GLM
-from pyrocount.families import get_family
+from pyrocount.families import BASES, get_family
 from pyrocount.glm.fitting import build_likelihood
 from pyrocount.glm.posterior import Posterior
 from pyrocount.terms.fields import Field
+
+FAMILIES = [*(base.name for base in BASES), "zinb", "hurdle_poisson"]
+"""Every base family, and each gate once."""
 
 
 def portfolio(n=150, seed=0):

@@ -7,8 +7,8 @@ import scipy.sparse as sp
 import torch
 
 from pyrocount import GLM, ElasticNetPrior, HorseshoePrior
-from pyrocount.families import FAMILIES
-from tests.glm.helpers import assert_equals_pyro, model_of, portfolio
+from pyrocount.families import get_family
+from tests.glm.helpers import FAMILIES, assert_equals_pyro, model_of, portfolio
 
 FIXED = {"concentration": 2.5, "gate": 0.2, "dispersion": 1.7, "power": 1.3}
 INPUTS = {"offset": "shift", "exposure": "years", "weights": "w"}
@@ -21,7 +21,7 @@ def test_defaults(family):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_offset_exposure_weights_formulas_and_groups(family):
-    names = [name for name, own in FAMILIES[family].parameters.items() if own.may_have_formula]
+    names = [name for name, own in get_family(family).parameters.items() if own.may_have_formula]
     formulas = dict.fromkeys(names, "~ x + flag + offset(shift) + (1|crew)")
     model = model_of(family, "x * area + (1|site) + (1|crew)", **INPUTS, **formulas)
     assert_equals_pyro(model)
@@ -29,7 +29,7 @@ def test_offset_exposure_weights_formulas_and_groups(family):
 
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name != "poisson"])
 def test_fixed_parameters(family):
-    fixed = {name: FIXED[name] for name in FAMILIES[family].parameters}
+    fixed = {name: FIXED[name] for name in get_family(family).parameters}
     assert_equals_pyro(model_of(family, **INPUTS, **fixed))
 
 

@@ -46,7 +46,7 @@ def test_bad_value(family, column, value, options, message):
         ("poisson", "xx", {}, "'xx' is not in the data"),
         ("poisson", "x", {"offset": "nope"}, "'nope' is not in the data"),
         ("poisson", "x", {"offset": np.zeros(3)}, "offset has 3 values.*150 rows"),
-        ("poisson", "x", {"gate": 0.1}, "poisson family has no gate.*zip, zinb"),
+        ("poisson", "x", {"gate": 0.1}, "poisson family has no gate.*zi_ or hurdle_"),
         ("nb2", "x", {"dispersion": "~ x"}, "no dispersion"),
         ("gamma", "x", {"power": 1.5}, "no power"),
         ("tweedie", "x", {"power": 2}, 'power must be.*"gamma"'),

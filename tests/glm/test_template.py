@@ -12,9 +12,8 @@ from pyro.infer.autoguide import AutoNormal
 from scipy import stats
 
 from pyrocount import HorseshoePrior, to_arviz
-from pyrocount.families import FAMILIES
 from pyrocount.inference.trust import rhat_and_ess
-from tests.glm.helpers import draws_of, model_of, portfolio
+from tests.glm.helpers import FAMILIES, draws_of, model_of, portfolio
 
 
 def log_likelihood(model, **values):
