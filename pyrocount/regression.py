@@ -22,7 +22,7 @@ from pyrocount.glm.sharding.protocol import Shards
 from pyrocount.glm.template import glm_model
 from pyrocount.inference import trust
 from pyrocount.inference.settings import Settings
-from pyrocount.results import Fit, misfit
+from pyrocount.results import Fit, misfit, unseen
 
 
 class GLM:
@@ -40,6 +40,8 @@ class GLM:
             such as ``"~ area"`` models its logarithm, or the gate's logit.
         power: A number fixes the Tweedie power.
         reference: Base levels, such as ``{"area": "C"}``.
+        graphs: For each ``bym2(area)``, under ``"area"``: a mapping from each level to its
+            neighbours, or a frame of pairs.
         priors: Pyro distributions in the user's units, by the name of a variable or a term.
             ``"coef"`` also takes an ``ElasticNetPrior`` or a ``HorseshoePrior``.
         process_group: A ``torch.distributed`` group, each of whose ranks passes its own rows and
@@ -72,6 +74,7 @@ class GLM:
         gate: float | str | None = None,
         power: float | None = None,
         reference: Mapping[str, Any] | None = None,
+        graphs: Mapping[str, Any] | None = None,
         priors: Mapping[str, Any] | None = None,
         process_group: Any = None,
     ) -> None:
@@ -86,7 +89,7 @@ class GLM:
                     "For arrays use GLM.from_arrays(X, y)."
                 )
             arguments = Arguments(formula, data, None, family, parameters, inputs, reference)
-            self._build(arguments, priors)
+            self._build(arguments._replace(graphs=graphs), priors)
 
     @classmethod
     def from_arrays(
@@ -103,6 +106,7 @@ class GLM:
         gate: float | str | None = None,
         power: float | None = None,
         reference: Mapping[str, Any] | None = None,
+        graphs: Mapping[str, Any] | None = None,
         priors: Mapping[str, Any] | None = None,
         process_group: Any = None,
     ) -> Self:
@@ -119,7 +123,8 @@ class GLM:
         with model._building(process_group):
             if y is None or isinstance(y, str) or np.isscalar(y):
                 raise TypeError(f"y must be an array with one outcome per row, not {y!r}.")
-            model._build(Arguments(None, X, y, family, parameters, inputs, reference), priors)
+            arguments = Arguments(None, X, y, family, parameters, inputs, reference)
+            model._build(arguments._replace(graphs=graphs), priors)
         return model
 
     def _building(self, group: Any) -> contextlib.AbstractContextManager:
@@ -170,6 +175,11 @@ class GLM:
         inputs = {"offset": offset, "exposure": exposure, "weights": weights}
         if data is not None:
             rows = self.spec.rows(data, group_effects=group_effects, y=None, **inputs)
+            for term in unseen.terms(rows):
+                raise ValueError(
+                    f"The Pyro model has effects only for the training levels of {term.label!r}. "
+                    "To forecast, use fit.predict or fit.draws."
+                )
         elif group_effects != "fitted" or any(value is not None for value in inputs.values()):
             raise ValueError(
                 "offset, exposure, weights and group_effects are for new rows: pass data too."

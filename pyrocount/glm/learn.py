@@ -12,7 +12,7 @@ from pyrocount.families.registry import GATES
 from pyrocount.glm.predictor import Predictor, prefix_of
 from pyrocount.glm.rows import Rows
 from pyrocount.glm.spec import ModelSpec, check_fixed, refuse_double_use
-from pyrocount.terms.registry import learn_terms
+from pyrocount.terms.registry import check_graphs, learn_terms
 
 
 class Arguments(NamedTuple):
@@ -31,11 +31,12 @@ class Arguments(NamedTuple):
     parameters: Mapping[str, Any]
     inputs: dict[str, Any]
     reference: Mapping[str, Any] | None
+    graphs: Mapping[str, Any] | None = None
 
 
 def learn_spec(arguments: Arguments, gather: Gather = alone) -> tuple[ModelSpec, Rows]:
     """Check a model's arguments and its training data."""
-    formula, data, y, family_name, parameters, given, reference = arguments
+    formula, data, y, family_name, parameters, given, reference = arguments[:7]
     family = get_family(family_name)
     formulas, fixed = {}, {}
     for name, value in parameters.items():
@@ -64,10 +65,11 @@ def learn_spec(arguments: Arguments, gather: Gather = alone) -> tuple[ModelSpec,
             raise ValueError(f"{name}={text!r} needs named columns. Pass a frame in place of X.")
         designs[name] = build_design(text, data, one_sided=True, reserved=reserved, **shared)
     check_reference(reference, [design.spec for design in designs.values()])
+    graphs = check_graphs(arguments.graphs, [design.spec for design in designs.values()])
     predictors = {}
     for name, design in designs.items():
         special = design.spec.special and learn_terms(
-            design.spec, prefix_of(name), Frame(data), gather
+            design.spec, prefix_of(name), Frame(data), gather, graphs
         )
         predictors[name] = Predictor(name, design.spec, special or ())
     inputs = {r: s if isinstance(s, str) else None for r, s in given.items() if s is not None}

@@ -17,6 +17,11 @@ def _terms(rows: Rows) -> Iterator[tuple[str, Term, Columns]]:
         yield from ((parameter, term, own) for term, own in predictor.columns.items() if own.unseen)
 
 
+def terms(rows: Rows) -> list[Term]:
+    """Those for which the rows have unseen levels."""
+    return [term for _, term, _ in _terms(rows)]
+
+
 def _drawn(name: str) -> str:
     """The name under which :func:`draw` keeps a variable's unseen levels."""
     return f"{name} unseen"

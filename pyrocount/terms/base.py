@@ -76,6 +76,10 @@ class Term:
         """The terms that a summand stands for, learned from the training rows of all shards."""
         raise NotImplementedError
 
+    def with_graphs(self, graphs: Mapping[str, Any], gather: Gather) -> Self:
+        """The learned term, completed by the GLM's ``graphs`` if it needs one."""
+        return self
+
     def to_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 

@@ -18,6 +18,14 @@ EXAMPLES = {
         Example("(1|site)", {"site": [0, 70, 70, 71]}),
         Example("(1|area/crew)", {"area": list("AAXX"), "crew": list("uquu")}),
     ],
+    "ar1": [Example("ar1(site, by=area)", {"site": [0, 8, -3, 5], "area": list("AABX")})],
+    "rw": [Example("rw(site, step=0.5)")],
+    "bym2": [
+        Example(
+            "bym2(site)",
+            options={"graphs": {"site": {0: [1], 1: [0, 2], 2: [1], 3: [], 4: [5], 5: [4]}}},
+        )
+    ],
 }
 
 

@@ -83,7 +83,7 @@ def learn(
     arguments: Arguments, priors: Mapping[str, Any] | None, shards: Shards
 ) -> tuple[ModelSpec, Rows, Prior]:
     """This rank's rows, with the spec and priors that all the rows give."""
-    formula, data, _, family, parameters, inputs, _ = arguments
+    formula, data, _, family, parameters, inputs, *_ = arguments
     # First what decides the rounds to come, then what they have made of the other arguments.
     steps = {name: x if isinstance(x, str | None) else "a number" for name, x in parameters.items()}
     steps |= {role: x if isinstance(x, str | None) else "an array" for role, x in inputs.items()}
