@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from pyrocount.design import is_frame, read_once
@@ -22,7 +23,8 @@ from pyrocount.glm.sharding.protocol import Shards
 from pyrocount.glm.template import glm_model
 from pyrocount.inference import trust
 from pyrocount.inference.settings import Settings
-from pyrocount.results import Fit, misfit, unseen
+from pyrocount.results import Fit, misfit, sandwich, unseen
+from pyrocount.results.folds import read_folds, read_labels
 
 
 class GLM:
@@ -142,6 +144,8 @@ class GLM:
         else:
             self.spec, self.rows, self.prior = collective.learn(arguments, priors, self._shards)
         self._data = data.select(self.spec.columns) if is_frame(data) else None
+        # A view, for the columns that robust= and folds= may name. It keeps this order of rows.
+        self._source = data.native[:] if is_frame(data) else None
         for note in dict.fromkeys(self.prior.sites.notes):
             warnings.warn(note, stacklevel=3)
 
@@ -197,6 +201,7 @@ class GLM:
         self,
         method: str = "nuts",
         *,
+        robust: Any = False,
         chains: int = 4,
         draws: int = 1000,
         warmup: int | None = None,
@@ -210,14 +215,17 @@ class GLM:
         and a model that does not suit the data a ``MisfitWarning``.
 
         Args:
-            method: ``"nuts"``; or ``"svi"`` or ``"laplace"``, which are Gaussian approximations.
+            method: ``"nuts"``; ``"svi"`` or ``"laplace"``, which are checked Gaussian
+                approximations; or ``"map"``, the mode and its Gaussian, which ignores the seed.
+            robust: True rescales the posterior to the sandwich covariance. A column's name, or a
+                label for each row, clusters by it.
             chains, draws: Every method returns ``chains`` × ``draws`` draws.
             warmup: NUTS: tuning steps of each chain; by default 100 to 300, the fewer the closer
                 the posterior is to a Gaussian.
             target_accept: NUTS: by default chosen likewise, and raised for another run if any
                 draw diverges.
             batch_size: SVI: the rows in each step; by default all.
-            device: SVI and Laplace: where torch evaluates the rows, such as ``"cuda"``.
+            device: All but NUTS: where torch evaluates the rows, such as ``"cuda"``.
         """
         model, shards = (self.spec, self.rows, self.prior), self._shards
         with self._together("fit()"):
@@ -225,7 +233,12 @@ class GLM:
                 method, chains, draws, warmup, target_accept, batch_size, device, seed, progress
             )
             if shards is None:
-                idata, problems = fitting.fit(*model, settings)
+                idata, problems = self._fit(settings, self.rows, robust, self._clusters(robust))
+            elif not _is_flag(robust) or robust:
+                raise ValueError(
+                    "robust= needs every row in one process, so it does not work with "
+                    "process_group=. Leave one of them out."
+                )
             else:
                 idata, problems = collective.fit(*model, settings, shards)
         rows = self.rows if shards is None else None
@@ -237,6 +250,54 @@ class GLM:
             return Fit(self.spec, self.rows, idata, self._data, problems, is_shard=True)
         refit = functools.partial(self._refit, dataclasses.replace(settings, progress=False))
         return Fit(self.spec, self.rows, idata, self._data, problems, refit=refit)
+
+    def cross_validate(
+        self, folds: Any = 10, *, robust: Any = False, **fit_arguments: Any
+    ) -> pd.DataFrame:
+        """``score`` of each fold, under a fit to the other rows.
+
+        Every fit has this model's levels, knots and priors. So a group or level that only the
+        held-out rows have is predicted from its prior.
+
+        Args:
+            folds: A count, among which the rows are dealt at random by ``seed``; or each row's
+                fold, as a column's name or an array.
+            robust: As for ``fit``. With a count of folds, its clusters are kept whole.
+            fit_arguments: The other arguments of ``fit``, such as ``method="map"``.
+        """
+        if self._shards is not None:
+            raise ValueError("cross_validate does not work with process_group=. Leave that out.")
+        settings, clusters = Settings(**fit_arguments), self._clusters(robust)
+        codes, labels = read_folds(folds, self._source, self.rows, clusters, settings.seed)
+        scores, problems = [], []
+        for code, label in labels.items():
+            kept, held = np.flatnonzero(codes != code), np.flatnonzero(codes == code)
+            own = None if clusters is None else clusters[kept]
+            idata, found = self._fit(settings, self.rows.take(kept), robust, own)
+            problems += [f"Fold {label}: {problem}" for problem in found]
+            scores.append(Fit(self.spec, self.rows.take(held), idata).score())
+        trust.warn(problems)
+        return pd.DataFrame(scores, pd.Index(list(labels.values()), name="fold"))
+
+    def _clusters(self, robust: Any) -> np.ndarray | None:
+        if _is_flag(robust):
+            return None
+        return read_labels(robust, "robust", self._source, self.rows)[0]
+
+    def _fit(
+        self, settings: Settings, rows: Rows, robust: Any, clusters: np.ndarray | None
+    ) -> tuple[Any, list[str]]:
+        if clusters is None and not robust:
+            return fitting.fit(self.spec, rows, self.prior, settings)
+        errors, few = "sandwich", []
+        if clusters is not None:
+            few = sandwich.cluster_problems(self.spec, rows, clusters)
+            errors += f", {sandwich.count_clusters(rows, clusters):,} clusters"
+            errors += f" of {robust}" if isinstance(robust, str) else ""
+        excess = functools.partial(sandwich.excess, self.spec, rows, clusters)
+        idata, problems = fitting.fit(self.spec, rows, self.prior, settings, excess)
+        idata["posterior"].attrs["robust"] = errors
+        return idata, problems + few
 
     def _refit(self, settings: Settings, rows: Rows) -> Any:
         """The posterior given other rows, under the priors that were chosen for all of them."""
@@ -255,3 +316,7 @@ class GLM:
                 *(f"  {line}" for line in self.prior.sites.lines),
             ]
         )
+
+
+def _is_flag(value: Any) -> bool:
+    return value is None or isinstance(value, bool | np.bool_)

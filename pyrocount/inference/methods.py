@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from pyrocount.inference import trust
+from pyrocount.inference.balanced import balanced_points
 from pyrocount.inference.density import Density
 from pyrocount.inference.draws import Draws, blocks
 from pyrocount.inference.gaussian import Gaussian
@@ -68,6 +69,12 @@ def fingerprint(density: Density, point: np.ndarray) -> list[str]:
 def draw(target: Target, settings: Settings) -> Draws:
     """Draws in the density's own coordinates. Markov chains are still to be checked."""
     settings.check_size(target.density.size)
+    if settings.method == "map":
+        assert isinstance(target.gaussian, Gaussian)
+        shape = settings.chains, settings.draws
+        x = balanced_points(target.gaussian, shape[0] * shape[1], derive_seed(0, target.key))
+        stats = {"is_mode": (x == target.gaussian.mean).all(1).reshape(shape)}
+        return Draws(x.reshape(*shape, -1), stats, {"method": "map"}, list(target.problems))
     seeded = replace(settings, seed=derive_seed(settings.seed, target.key))
     if settings.method != "nuts":
         result = _approximate(target, seeded)

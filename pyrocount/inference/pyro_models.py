@@ -76,6 +76,8 @@ def sample_posterior(
         log_likelihood: Whether to add that group, which LOO and ``compare`` need.
         posterior_predictive: Whether to add new draws of the observed sites.
     """
+    if method not in (methods := ("nuts", "svi", "laplace")):
+        raise ValueError(f"method must be one of {methods}, not {method!r}.")
     settings = Settings(method, chains, draws, warmup, target_accept, seed=seed, progress=progress)
     if not isinstance(init, Mapping | None):
         raise TypeError(f"init must be a dict of values by site, not {type(init).__name__}.")

@@ -10,7 +10,7 @@ import torch
 
 from pyrocount.design.checks import check_whole
 
-METHODS = ("nuts", "svi", "laplace")
+METHODS = ("nuts", "svi", "laplace", "map")
 
 MOST_NUMBERS = 2**29
 """Draws × parameters that a fit may hold: 4 GiB."""
@@ -19,7 +19,7 @@ _ONLY_FOR = {
     "warmup": ("nuts",),
     "target_accept": ("nuts",),
     "batch_size": ("svi",),
-    "device": ("svi", "laplace"),
+    "device": ("svi", "laplace", "map"),
 }
 
 

@@ -13,7 +13,12 @@ from pyrocount.glm import ModelSpec
 from pyrocount.results import tables
 
 _MOST_TERMS = 50
-_METHODS = {"nuts": "NUTS", "svi": "SVI", "laplace": "Laplace approximation"}
+_METHODS = {
+    "nuts": "NUTS",
+    "svi": "SVI",
+    "laplace": "Laplace approximation",
+    "map": "the mode's Gaussian",
+}
 
 
 class Display:
@@ -36,6 +41,8 @@ class Display:
         }
         method = _METHODS.get(attrs.get("method", ""), "given")
         self.facts["draws"] = f"{sizes['chain']} × {sizes['draw']:,}, {method}"
+        if "robust" in attrs:
+            self.facts["errors"] = attrs["robust"]
         if "pareto_k" in attrs:
             self.facts["draws"] += f" (Pareto k {attrs['pareto_k']:.2f})"
         self.problems = [f"Warning: {problem}" for problem in problems]

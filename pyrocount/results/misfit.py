@@ -72,6 +72,8 @@ def misfit_problems(
         if problems := _offset_problems(estimate) or spikes.dispersion_problems(estimate):
             return problems
         problems = separation_problems(spec, rows, frame, few, EVIDENCE)
+        if "robust" in posterior.attrs:
+            return problems
         return problems + _error_problems(estimate, draws, len(live) / len(sample))
 
 
@@ -153,8 +155,9 @@ def _error_problems(estimate: Estimate, draws: dict[str, np.ndarray], scale: flo
     return [
         f"The intervals are too narrow: the sandwich error of {which} is {ratio:.1f} times the "
         f"posterior's, so its 90% interval covers about {2 * ndtr(ndtri(0.95) / ratio) - 1:.0%}. "
-        f"The outcomes vary more than the {spec.family.name} family allows. Try a family with a "
-        "longer tail, a formula for its dispersion, or a missing term or group."
+        f"The outcomes vary more than the {spec.family.name} family allows. Use "
+        "fit(robust=True), or try a family with a longer tail, a formula for its dispersion, or a "
+        "missing term or group."
     ]
 
 

@@ -6,7 +6,7 @@ Reference: H. White, *Maximum likelihood estimation of misspecified models* (198
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,6 +20,11 @@ from pyrocount.results.sweep import Samples, Sweep
 
 Values = Mapping[str, np.ndarray]
 """Posterior variables by name, each with a last axis of the same length."""
+
+FEW_CLUSTERS = 30
+"""With fewer, clustered errors are noisy and too small: Cameron and Miller (2015), section VI."""
+
+_STEP = 1e-6  # of a forward difference in a linear predictor
 
 
 def linked(spec: ModelSpec, values: Values) -> dict[str, np.ndarray]:
@@ -97,11 +102,22 @@ class Estimate:
             slopes = torch.autograd.grad(total, list(leaves.values()))
         return {name: slope.numpy() for name, slope in zip(leaves, slopes, strict=True)}
 
+    def curvatures(self, scores: Values) -> dict[tuple[str, str], np.ndarray]:
+        """Each row's negative second derivatives, by pair of ``linear``."""
+        return {
+            (name, other): (scores[other] - moved) / _STEP
+            for name, x in self.linear.items()
+            for other, moved in replace(self, linear=self.linear | {name: x + _STEP})
+            .scores()
+            .items()
+        }
+
 
 def sandwich_covariance(
-    estimate: Estimate, bread: Values, clusters: np.ndarray | None = None
+    estimate: Estimate, bread: Values, clusters: np.ndarray | None = None, net: bool = False
 ) -> np.ndarray:
-    """Bᵀ (Σ s sᵀ) B, where s is the score of a row or a cluster. This is R's HC0.
+    """Bᵀ (Σ s sᵀ) B, where s is the score of a row or a cluster. This is R's HC0, with
+    its factor G/(G − 1) for G clusters.
 
     A row with a count weight stands for that many rows.
 
@@ -110,22 +126,75 @@ def sandwich_covariance(
             its covariance (..., quantity) with the quantities of interest; for a constant, that
             on its link scale.
         clusters: Each row's cluster, numbered from 0.
+        net: Subtract BᵀHB, where H is the likelihood's curvature. The quantities must be white.
+            A row of leverage h keeps the share h² of its curvature: alone in its level it has no
+            residual, and the model's variance must stand in for it.
     """
     spec, rows = estimate.spec, estimate.rows
     scores, repeats = estimate.scores(), estimate.repeats()
+    curvatures = estimate.curvatures(scores) if net else {}
     count = next(iter(bread.values())).shape[-1]
     covariance = np.zeros((count, count))
     totals = np.zeros((0 if clusters is None else clusters.max() + 1, count))
     for run in runs(len(rows), max(BLOCK_VALUES // count, count)):
-        influence = np.zeros((run.stop - run.start, count))
+        shape = run.stop - run.start, count
+        changes = {name: np.broadcast_to(bread[name], shape) for name in spec.constants}
+        changes |= {name: linear_change(spec, rows, bread, name, run) for name in spec.predictors}
+        influence = np.zeros(shape)
         for name, score in scores.items():
-            is_constant = name in spec.constants
-            change = bread[name] if is_constant else linear_change(spec, rows, bread, name, run)
-            influence += score[run, None] * change
+            influence += score[run, None] * changes[name]
+        if net:
+            own = {pair: curvature[run] for pair, curvature in curvatures.items()}
+            covariance -= _explained(changes, own, repeats[run])
         if clusters is None:
             covariance += (influence.T * repeats[run]) @ influence
         else:
             present, local = np.unique(clusters[run], return_inverse=True)
             members = sp.csr_array((repeats[run], (local, np.arange(len(local)))))
             totals[present] += members @ influence
-    return covariance + totals.T @ totals
+    if clusters is None:
+        return covariance
+    if (used := count_clusters(rows, clusters)) < 2:
+        raise ValueError("robust= leaves one cluster in the rows to fit. It needs many.")
+    return covariance + totals.T @ totals * (used / (used - 1))
+
+
+def _explained(
+    changes: Values, curvatures: Mapping[tuple[str, str], np.ndarray], repeats: np.ndarray
+) -> np.ndarray:
+    """Σ (1 − h²) CᵀHC over some rows, where C is their ``changes`` and h the trace of CᵀHC."""
+    bent = {a: sum(curvatures[a, b][:, None] * changes[b] for b in changes) for a in changes}
+    leverage = sum(np.einsum("ij,ij->i", changes[name], bent[name]) for name in changes)
+    shares = repeats * (1 - np.clip(leverage, 0, 1) ** 2)
+    return np.sum([(changes[name].T * shares) @ bent[name] for name in changes], 0)
+
+
+def count_clusters(rows: Rows, clusters: np.ndarray) -> int:
+    return int(np.count_nonzero(np.bincount(clusters[rows.informative()])))
+
+
+def excess(
+    spec: ModelSpec,
+    rows: Rows,
+    clusters: np.ndarray | None,
+    at_mode: Values,
+    moved: Values,
+    step: float,
+) -> np.ndarray:
+    """With the first three arguments given, a :data:`pyrocount.glm.robust.Excess`."""
+    at_mode, moved = ({name: x.T for name, x in own.items()} for own in (at_mode, moved))
+    before, after = at_mode | linked(spec, at_mode), moved | linked(spec, moved)
+    bread = {name: (after[name] - before[name]) / step for name in before}
+    return sandwich_covariance(Estimate.at(spec, rows, at_mode), bread, clusters, net=True)
+
+
+def cluster_problems(spec: ModelSpec, rows: Rows, clusters: np.ndarray) -> list[str]:
+    """Whether the clusters are too few to estimate the errors from."""
+    coefficients = sum(p.design.n_columns + p.design.intercept for p in spec.predictors.values())
+    if (count := count_clusters(rows, clusters)) >= max(FEW_CLUSTERS, coefficients + 1):
+        return []
+    return [
+        f"robust= has only {count:,} clusters for {coefficients:,} coefficients, so its intervals "
+        f"may be far too narrow. It needs {FEW_CLUSTERS} or more, and more than there are "
+        "coefficients. Make the clusters a group in the formula instead, such as (1|name)."
+    ]
