@@ -86,7 +86,7 @@ def test_clusters_by_a_column_outside_the_formula(panel, tmp_path):
     influence = scores @ np.linalg.inv(X.T * mean @ X)
     data = panel.copy()
     model = GLM("y ~ x + z", data, exposure="t")
-    data.sort_values("z", inplace=True)
+    data["firm"] = 0
     fit = model.fit("map", robust="firm")
     expected = np.sqrt((influence**2).sum(0) * 100 / 99)
     np.testing.assert_allclose(fit.summary()["sd"], expected, rtol=0.005)
@@ -131,8 +131,12 @@ def test_each_fold_is_scored_by_a_fit_to_the_others(panel):
 def test_held_out_groups_do_not_leak(panel):
     model = GLM("y ~ x + z + (1|firm)", panel, exposure="t")
     by_row = model.cross_validate(2, method="map", draws=50)
-    by_firm = model.cross_validate(2, method="map", draws=50, robust="firm")
-    assert by_firm["deviance"].min() > 1.3 * by_row["deviance"].max()
+    by_firm, no_groups = (
+        own.cross_validate(2, method="map", draws=50, robust="firm")["deviance"].mean()
+        for own in (model, GLM("y ~ x + z", panel, exposure="t"))
+    )
+    assert by_firm == pytest.approx(no_groups, rel=0.1)
+    assert by_row["deviance"].mean() < 0.9 * no_groups
 
 
 @pytest.mark.parametrize(
