@@ -7,7 +7,7 @@ Each asks for odds of ``EVIDENCE`` to 1 against the model, so that together they
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from pyrocount.kernels.threads import blas_for
 from pyrocount.results import spikes
 from pyrocount.results.sandwich import Estimate, linear_change, linked, sandwich_covariance
 from pyrocount.results.separation import separation_problems
+from pyrocount.terms.smooth import Smooth
 
 EVIDENCE = 500.0
 
@@ -202,19 +203,12 @@ def _covariances(
 
 
 def range_problems(spec: ModelSpec, data: Any) -> list[str]:
-    """Whether rows of new ``data`` lie beyond the ends of a spline."""
+    """Whether rows of new ``data`` lie beyond the ends of a spline or a smooth."""
     outside, ranges = np.zeros(1, bool), {}
-    for design in (predictor.design for predictor in spec.predictors.values()):
-        if not any("knots" in state for state in design.states.values()):
-            continue
-        evaluator = Evaluator(Frame(data), design.states, "Convert it to numbers.")
-        nodes = {node for term in design.terms for root in term.nodes for node in root.walk()}
-        for node in nodes:
-            if knots := design.states.get(node.label, {}).get("knots"):
-                x = evaluator.values(node.args[0])
-                if (beyond := (x < knots[0]) | (x > knots[-1])).any():
-                    outside = outside | beyond
-                    ranges[node.label] = f"{node.label} ({knots[0]:.4g} to {knots[-1]:.4g})"
+    for label, low, high, x in _spline_ranges(spec, data):
+        if (beyond := (x < low) | (x > high)).any():
+            outside = outside | beyond
+            ranges[label] = f"{label} ({low:.4g} to {high:.4g})"
     if not ranges:
         return []
     return [
@@ -223,3 +217,18 @@ def range_problems(spec: ModelSpec, data: Any) -> list[str]:
         "data support the spline there, and a few such rows can swamp a total. Leave them out, or "
         "clip the column to its training range."
     ]
+
+
+def _spline_ranges(spec: ModelSpec, data: Any) -> Iterator[tuple[str, float, float, np.ndarray]]:
+    """For each: its name, its ends, and its argument's values."""
+    for term in spec.terms:
+        if isinstance(term, Smooth):
+            yield from term.ranges(Frame(data))
+    for design in (predictor.design for predictor in spec.predictors.values()):
+        if not any("knots" in state for state in design.states.values()):
+            continue
+        evaluator = Evaluator(Frame(data), design.states, "Convert it to numbers.")
+        nodes = {node for term in design.terms for root in term.nodes for node in root.walk()}
+        for node in nodes:
+            if knots := design.states.get(node.label, {}).get("knots"):
+                yield node.label, knots[0], knots[-1], evaluator.values(node.args[0])

@@ -8,7 +8,7 @@ from typing import Any
 from pyrocount.design import Bar, DesignSpec, Frame
 from pyrocount.design.expressions import LANGUAGE, fail
 from pyrocount.design.gather import Gather
-from pyrocount.terms import bym2, group, series
+from pyrocount.terms import bym2, group, series, smooth
 from pyrocount.terms.base import Term
 
 TERMS: dict[str, type[Term]] = {
@@ -16,6 +16,7 @@ TERMS: dict[str, type[Term]] = {
     "ar1": series.AR1,
     "rw": series.RandomWalk,
     "bym2": bym2.BYM2,
+    "smooth": smooth.Smooth,
 }
 """By the name under which each is saved."""
 

@@ -26,6 +26,7 @@ EXAMPLES = {
             options={"graphs": {"site": {0: [1], 1: [0, 2], 2: [1], 3: [], 4: [5], 5: [4]}}},
         )
     ],
+    "smooth": [Example("s(x, k=5, by=area)"), Example("te(x, w, k=3)")],
 }
 
 
