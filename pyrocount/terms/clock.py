@@ -108,7 +108,8 @@ def _read(name: str, times: Sequence[Level], unit: str) -> np.ndarray:
 def _date(name: str, time: Level) -> pd.Timestamp:
     try:
         if isinstance(time, str) and _DATE.match(time):
-            return pd.Timestamp(time.partition("/")[0])  # a week is written as start/end
+            start = time.partition("/")[0]  # a week is written as start/end
+            return pd.Period(start).start_time if "Q" in start else pd.Timestamp(start)
     except ValueError:
         pass
     raise ValueError(

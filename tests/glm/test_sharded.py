@@ -57,6 +57,12 @@ MODELS = {
         priors={"coef": HorseshoePrior()},
         **options,
     ),
+    "time and space": lambda **options: model_of(
+        "nb2",
+        "ar1(year, by=crew) + bym2(area)",
+        graphs={"area": {"A": ["B"], "B": ["A", "C"], "C": ["B"]}},
+        **options,
+    ),
     "arrays": from_arrays,
 }
 
