@@ -14,6 +14,11 @@ class Example(NamedTuple):
 
 
 EXAMPLES = {
+    "slopes": [
+        Example("(x|site)", {"site": [0, 70, 70, 71]}),
+        Example("(0 + area||crew)", {"crew": list("uqqr")}),
+    ],
+    "monotone": [Example('mo(x, "increasing", k=5)')],
     "group": [
         Example("(1|site)", {"site": [0, 70, 70, 71]}),
         Example("(1|area/crew)", {"area": list("AAXX"), "crew": list("uquu")}),

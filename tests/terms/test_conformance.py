@@ -73,6 +73,7 @@ def test_the_transport_keeps_the_density_and_its_gradient(text):
     slopes = (pulled.at(point + steps)[0] - pulled.at(point - steps)[0]) / 2e-5
     np.testing.assert_allclose(gradient, slopes, rtol=1e-4, atol=1e-4)
     volume = np.linalg.slogdet((found.push(point + steps) - found.push(point - steps)) / 2e-5)[1]
+    volume *= posterior.precision is not None  # without fields it is a constant, and left out
     assert value == pytest.approx(posterior.density()(found.push(point))[0] + volume, abs=1e-5)
 
 
