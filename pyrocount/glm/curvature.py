@@ -58,6 +58,8 @@ class Expansion(NamedTuple):
         for column, at in zip(columns[len(others) :], elementwise, strict=True):
             diagonal[at] = abs(column[at])
         columns = columns[: len(others)]
+        if (is_bent := posterior.is_bent).any():
+            columns[:, others] += _convex_part(posterior, points, others, by_beta * is_bent)
         columns[:, hyperparameters] = 0
         columns[:, others] /= 2
         half = _placed(sparse.coo_array(columns.T), others, size)
@@ -82,6 +84,19 @@ class Expansion(NamedTuple):
         """The likelihood's expansion, and its gradient."""
         change = self.information @ (step := beta - self.beta)
         return step @ (self.by_beta - change / 2), self.by_beta - change
+
+
+def _convex_part(
+    posterior: Posterior, points: np.ndarray, others: np.ndarray, by_beta: np.ndarray
+) -> np.ndarray:
+    """Of the Hessian of by_beta · β(x). Newton's method leaves it out, as Gauss-Newton does."""
+    points = points[:, : len(others)]
+    tiled = np.broadcast_to(by_beta, (*points.shape[:2], len(by_beta)))
+    below, above = posterior.smooth_back(points, tiled)[1]
+    below_prior, above_prior = posterior.smooth_back(points, 0 * tiled)[1]
+    hessian = ((above - above_prior) - (below - below_prior))[:, others] / (2 * DIFFERENCE)
+    values, vectors = np.linalg.eigh(hessian)
+    return vectors * values.clip(0) @ vectors.T
 
 
 def _placed(block: sparse.coo_array, columns: np.ndarray, size: int) -> sparse.csr_array:

@@ -162,6 +162,17 @@ class Posterior:
         )
 
     @cached_property
+    def is_bent(self) -> np.ndarray:
+        """Which elements of β belong to a term that is linear in none of its sites."""
+        is_bent = np.zeros(self.likelihood.size, bool)
+        for name, predictor in self.spec.predictors.items():
+            first = self.likelihood.starts[name] + 1
+            for term in predictor.terms:
+                is_bent[first : first + term.size] = not term.loadings(self.prior.sites)
+                first += term.size
+        return is_bent
+
+    @cached_property
     def loadings(self) -> dict[str, sparse.csr_array]:
         """For each linear site whose prior's curvature is known: the matrix from its value to β."""
         loadings = {}

@@ -13,9 +13,9 @@ from typing import Any, Self
 import numpy as np
 import pyro
 import pyro.distributions as dist
-import torch
 from scipy import sparse
 from torch import Tensor
+from torch.nn.functional import logsigmoid, pad
 
 from pyrocount.design import Bar, Call, DesignMatrix, Evaluator, Frame, Node, learn_states
 from pyrocount.design.checks import listing
@@ -32,10 +32,6 @@ from pyrocount.terms.sites import in_units, real
 KNOTS, MAX_KNOTS = 20, 200
 
 LOGIT_SD = 1.3
-"""That of the logs of the gamma variates behind the reference's flat Dirichlet.
-
-Normal logits keep their curvature in the tails, where a Dirichlet's would lose Newton's method.
-"""
 
 _USAGE = 'Write mo(x), mo(x, "increasing") or mo(x, "decreasing"); for a number, k= may follow.'
 
@@ -43,6 +39,9 @@ _USAGE = 'Write mo(x), mo(x, "increasing") or mo(x, "decreasing"); for a number,
 @dataclass(frozen=True, eq=False)
 class Monotone(Term):
     """A size, shared out among the steps from each knot to the next.
+
+    A logit divides it between the lower and the upper half of the steps, another divides each
+    half, and so on. What the data know best, the coarse shape, then has coordinates of its own.
 
     Attributes:
         text: The call, as it was written.
@@ -122,7 +121,7 @@ class Monotone(Term):
 
     def choose_priors(self, columns: Columns, priors: Priors) -> None:
         size, logits, effect = map(self.name, ("size", "logits", "effect"))
-        priors.derive(effect, f"{size} × the running sum of softmax({logits})", size)
+        priors.derive(effect, f"{size} × a curve from 0 to 1, centred", size)
         rows = priors.rows
         # Centred where the information lies, the effect is uncorrelated with the intercept.
         weights = rows.outcomes if rows.positives else rows.repeats
@@ -131,17 +130,19 @@ class Monotone(Term):
             priors.choose(size, make(dist.Normal, 0, EFFECT_SD), ANYWHERE)
         else:
             priors.choose(size, make(dist.HalfNormal, EFFECT_SD), POSITIVE, loc=-1.0)
-        steps = len(self.knots) - 1
-        if priors.is_given(logits):
-            priors.set(logits, priors.own(logits, ANYWHERE, steps))
-        else:
-            priors.set(logits, in_units(make(dist.Normal, 0, LOGIT_SD), steps))
+        if (count := len(self.knots) - 2) and priors.is_given(logits):
+            priors.set(logits, priors.own(logits, ANYWHERE, count))
+        elif count:
+            priors.set(logits, in_units(make(dist.Normal, 0, LOGIT_SD), count))
 
     def sample(self, priors: Priors) -> dict[str, Tensor]:
         size, logits, effect = map(self.name, ("size", "logits", "effect"))
-        values = {size: pyro.sample(size, priors[size])}
-        shares = pyro.sample(logits, priors[logits]).softmax(-1)
-        shape = torch.nn.functional.pad(shares.cumsum(-1), (1, 0))
+        values, shares = {size: pyro.sample(size, priors[size])}, real([1.0])
+        if logits in priors:
+            lower, upper = map(real, _halves(len(self.knots) - 1))
+            split = pyro.sample(logits, priors[logits]) + (upper.sum(1) / lower.sum(1)).log()
+            shares = (logsigmoid(-split) @ lower + logsigmoid(split) @ upper).exp()
+        shape = pad(shares.cumsum(-1), (1, 0))
         shape = shape - (shape @ priors[effect])[..., None]
         sign = -1 if self.direction == "decreasing" else 1
         value = sign * values[size][..., None] * shape
@@ -149,6 +150,16 @@ class Monotone(Term):
 
     def loadings(self, priors: Priors) -> dict[str, sparse.sparray]:
         return {}
+
+
+def _halves(steps: int) -> np.ndarray:
+    """The steps, halved until each stands alone: which lie in each (half, split, step)."""
+    halves, runs = np.zeros((2, steps - 1, steps)), [np.arange(steps)]
+    for split in range(steps - 1):
+        lower, upper = np.array_split(runs.pop(0), 2)
+        halves[0, split, lower] = halves[1, split, upper] = 1
+        runs += [run for run in (lower, upper) if len(run) > 1]
+    return halves
 
 
 def _arguments(call: Call) -> tuple[Node, str | None, int | None]:
