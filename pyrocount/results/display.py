@@ -51,7 +51,7 @@ class Display:
         shown = posterior.isel({spec.dims[n][0]: slice(_MOST_TERMS) for n in names if spec.dims[n]})
         table = tables.summary(spec, shown, names, False, 0.9)
         has_gaps = table[["mean", "sd"]].isna().any(axis=None)
-        hidden = sum(len(tables.labels(spec, name)) for name in spec.dims) - len(table)
+        hidden = sum(tables.is_listed(spec, name).sum() for name in spec.dims) - len(table)
         self.note = "lower, upper: 90% interval."
         self.note += " nan: a few draws decide it; read the median." if has_gaps else ""
         self.note += f" summary() has {hidden:,} more rows." if hidden else ""

@@ -35,6 +35,12 @@ def labels(spec: ModelSpec, name: str) -> list[str]:
     return [i if name == "coef" and i not in dims else f"{name}[{i}]" for i in items]
 
 
+def is_listed(spec: ModelSpec, name: str) -> np.ndarray:
+    """Which of a variable's elements get a row: of a correlation matrix, each pair once."""
+    listed = np.ones([len(spec.coords[dim]) for dim in spec.dims[name]], bool)
+    return (np.triu(listed, 1) if listed.ndim == 2 and name.endswith("_corr") else listed).ravel()
+
+
 def summary(
     spec: ModelSpec, posterior: xr.Dataset, names: Iterable[str], exponentiate: bool, prob: float
 ) -> pd.DataFrame:
@@ -49,7 +55,8 @@ def summary(
         rhat, ess = rhat_and_ess(x) if x.shape[1] >= 8 else (np.nan, np.nan)
         columns = {"median": median, **_moments(shown, median, third - first)}
         columns |= {"lower": lower, "upper": upper, "ess_bulk": ess, "r_hat": rhat}
-        frames.append(pd.DataFrame(columns, labels(spec, name)[: x.shape[2]]))
+        frame = pd.DataFrame(columns, labels(spec, name)[: x.shape[2]])
+        frames.append(frame[is_listed(spec, name)[: len(frame)]])
     return pd.concat(frames).rename_axis("parameter")
 
 

@@ -8,10 +8,8 @@ from typing import Any
 from pyrocount.design import Bar, DesignSpec, Frame
 from pyrocount.design.expressions import LANGUAGE, fail
 from pyrocount.design.gather import Gather
-from pyrocount.terms import bym2, group, series, smooth
+from pyrocount.terms import bym2, group, monotone, series, slopes, smooth
 from pyrocount.terms.base import Term
-from pyrocount.terms.monotone import Monotone
-from pyrocount.terms.slopes import Slopes
 
 TERMS: dict[str, type[Term]] = {
     "group": group.Group,
@@ -19,8 +17,8 @@ TERMS: dict[str, type[Term]] = {
     "rw": series.RandomWalk,
     "bym2": bym2.BYM2,
     "smooth": smooth.Smooth,
-    "slopes": Slopes,
-    "monotone": Monotone,
+    "slopes": slopes.Slopes,
+    "monotone": monotone.Monotone,
 }
 """By the name under which each is saved."""
 

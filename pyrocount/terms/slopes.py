@@ -189,9 +189,7 @@ class Slopes(Term):
         prior = priors.given[name]
         is_lkj = isinstance(prior, dist.LKJ | torch.distributions.LKJCholesky)
         if not is_lkj or prior.dim != size or prior.batch_shape:
-            raise ValueError(
-                f"priors[{name!r}] must be LKJ({size}, concentration), not {prior!r}."
-            )
+            raise ValueError(f"priors[{name!r}] must be LKJ({size}, concentration), not {prior!r}.")
         return float(prior.concentration)
 
     def sample(self, priors: Priors) -> dict[str, Tensor]:
