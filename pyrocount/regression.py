@@ -294,8 +294,8 @@ class GLM:
             few = sandwich.cluster_problems(self.spec, rows, clusters)
             errors += f", {sandwich.count_clusters(rows, clusters):,} clusters"
             errors += f" of {robust}" if isinstance(robust, str) else ""
-        excess = functools.partial(sandwich.excess, self.spec, rows, clusters)
-        idata, problems = fitting.fit(self.spec, rows, self.prior, settings, excess)
+        evidence = functools.partial(sandwich.evidence, self.spec, rows, clusters)
+        idata, problems = fitting.fit(self.spec, rows, self.prior, settings, evidence)
         idata["posterior"].attrs["robust"] = errors
         return idata, problems + few
 

@@ -11,7 +11,7 @@ import xarray as xr
 from pyrocount.glm.laplace import Approximation, Laplace
 from pyrocount.glm.likelihood import Likelihood, TorchLikelihood
 from pyrocount.glm.posterior import Posterior
-from pyrocount.glm.robust import Excess, chosen_coordinates, rescaling
+from pyrocount.glm.robust import Evidence, chosen_coordinates, rescaling
 from pyrocount.glm.rows import Rows
 from pyrocount.glm.spec import ModelSpec
 from pyrocount.glm.tangent import tangent
@@ -44,23 +44,23 @@ def build_likelihood(spec: ModelSpec, rows: Rows, prior: Prior, device: Any = No
 
 
 def fit(
-    spec: ModelSpec, rows: Rows, prior: Prior, settings: Settings, excess: Excess | None = None
+    spec: ModelSpec, rows: Rows, prior: Prior, settings: Settings, evidence: Evidence | None = None
 ) -> tuple[InferenceData, list[str]]:
-    """ArviZ's object, and the reasons not to trust it. With ``excess``, the errors are robust."""
+    """ArviZ's object, and the reasons not to trust it. With ``evidence``, the errors are robust."""
     likelihood = build_likelihood(spec, rows, prior, settings.device)
-    groups, problems = draw(Posterior(spec, prior, likelihood), settings, excess)
+    groups, problems = draw(Posterior(spec, prior, likelihood), settings, evidence)
     assert rows.y is not None
     groups["observed_data"] = dataset({"y": rows.y}, {"y": ["obs"]}, sampled=False)
     return from_datasets(groups), problems
 
 
 def draw(
-    posterior: Posterior, settings: Settings, excess: Excess | None = None
+    posterior: Posterior, settings: Settings, evidence: Evidence | None = None
 ) -> tuple[dict[str, xr.Dataset], list[str]]:
     """ArviZ's groups that hold no rows, and the reasons not to trust them."""
     settings.check_size(posterior.size)
     with blas_for(posterior.likelihood.numeric_columns):
-        groups, problems = infer(_target(posterior, settings, excess), settings)
+        groups, problems = infer(_target(posterior, settings, evidence), settings)
     groups["posterior"].attrs["priors"] = "\n".join(posterior.prior.sites.lines)
     return groups, problems
 
@@ -81,13 +81,13 @@ def approximate(posterior: Posterior, settings: Settings) -> Approximation:
     return approximation
 
 
-def _target(posterior: Posterior, settings: Settings, excess: Excess | None) -> Target:
-    chosen = None if excess is None else chosen_coordinates(posterior)
+def _target(posterior: Posterior, settings: Settings, evidence: Evidence | None) -> Target:
+    chosen = None if evidence is None else chosen_coordinates(posterior)
     approximation, is_map = approximate(posterior, settings), settings.method == "map"
     push = functools.partial(tangent, approximation) if is_map else approximation.push
     rescale = None
-    if excess is not None and chosen is not None:
-        rescale = rescaling(posterior, approximation, chosen, excess)
+    if evidence is not None and chosen is not None:
+        rescale = rescaling(posterior, approximation, chosen, evidence)
     likelihood, gaussian = posterior.likelihood, approximation.mode.gaussian
     batch_size = settings.batch_size or likelihood.n_rows
 

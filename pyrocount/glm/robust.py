@@ -25,9 +25,12 @@ MOST_RESCALED = 2000
 
 _LONG = 100  # coefficients of one term
 
-Excess = Callable[[Mapping[str, np.ndarray], Mapping[str, np.ndarray], float], np.ndarray]
-"""M − H along some directions: from the variables at the mode (1, ...), the variables a short step
-away in each direction (direction, ...), and that step's length."""
+_PRIOR_SHARE = 0.1  # of the precision along an axis; from there on it is not narrowed at all
+
+Values = Mapping[str, np.ndarray]
+Evidence = Callable[[Values, Values, float], tuple[np.ndarray, np.ndarray]]
+"""M and H along some directions: from the variables at the mode (1, ...), the variables a short
+step away in each direction (direction, ...), and that step's length."""
 
 
 class Rescaling(NamedTuple):
@@ -44,14 +47,22 @@ class Rescaling(NamedTuple):
         return points + (points[..., self.chosen] - self.center[self.chosen]) @ self.gain
 
 
+def _levels(posterior: Posterior) -> list[str]:
+    """The sites of groups and of long terms, whose coefficients have too few rows each."""
+    terms = [term for own in posterior.spec.predictors.values() for term in own.special]
+    many = [term for term in terms if term.is_grouping or term.size > _LONG]
+    return [name for term in many for name in term.loadings(posterior.prior.sites)]
+
+
 def chosen_coordinates(posterior: Posterior) -> np.ndarray:
-    """All but the levels of groups and of long terms, which have too few rows each."""
-    is_chosen = np.ones(posterior.size, bool)
-    for predictor in posterior.spec.predictors.values():
-        for term in predictor.special:
-            if term.is_grouping or term.size > _LONG:
-                for name in term.loadings(posterior.prior.sites):
-                    is_chosen[posterior.sites[name].at] = False
+    """Those of the predictors, apart from levels. A family's own parameters are too skewed."""
+    is_chosen, constants = np.ones(posterior.size, bool), posterior.spec.constants
+    for name, site in posterior.sites.items():
+        is_chosen[site.at] = name.removesuffix("_unitless") not in constants
+    for name in _levels(posterior):
+        is_chosen[posterior.sites[name].at] = False
+    if not is_chosen.any():
+        raise ValueError("robust= rescales coefficients, and the model has none. Leave it out.")
     if is_chosen.sum() > MOST_RESCALED:
         raise ValueError(
             f"robust= rescales at most {MOST_RESCALED:,} parameters beside the levels of groups, "
@@ -61,7 +72,7 @@ def chosen_coordinates(posterior: Posterior) -> np.ndarray:
 
 
 def rescaling(
-    posterior: Posterior, approximation: Approximation, chosen: np.ndarray, excess: Excess
+    posterior: Posterior, approximation: Approximation, chosen: np.ndarray, evidence: Evidence
 ) -> Rescaling:
     gaussian = approximation.mode.gaussian
     center = approximation.push(gaussian.mean)
@@ -69,11 +80,15 @@ def rescaling(
     basis, root = np.linalg.qr(slopes_of_coordinates(approximation, chosen).T)
     directions = tangent(approximation, gaussian.push(basis.T)) - center
     at_mode, moved = (posterior.variables(x) for x in (center[None], center + STEP * directions))
-    covariance = np.eye(len(chosen)) + excess(at_mode, moved, STEP)
+    squares, curvature = evidence(at_mode, moved, STEP)
+    untested = np.eye(len(chosen)) - curvature
+    covariance = untested + squares
     if not np.isfinite(covariance).all():
         raise FloatingPointError("The sandwich covariance is not finite. Fit without robust=.")
     variances, axes = np.linalg.eigh((covariance + covariance.T) / 2)
-    # Fitted levels absorb part of the residuals, so small scores are no evidence of precision.
-    least = 1.0 if len(chosen) < posterior.size else 0.0
-    stretch = (axes * (np.sqrt(np.maximum(variances, least)) - 1)) @ axes.T
+    # Small scores show no precision where fitted levels absorb the residuals, nor where the prior
+    # holds the mode, as it does for a level that has only zeros.
+    doubt = 1.0 if _levels(posterior) else (axes * (untested @ axes)).sum(0) / _PRIOR_SHARE
+    variances += np.clip(doubt, 0, 1) * np.maximum(1 - variances, 0)
+    stretch = (axes * (np.sqrt(np.maximum(variances, 0)) - 1)) @ axes.T
     return Rescaling(center, chosen, linalg.solve_triangular(root, stretch @ directions))

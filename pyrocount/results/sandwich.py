@@ -102,19 +102,17 @@ class Estimate:
             slopes = torch.autograd.grad(total, list(leaves.values()))
         return {name: slope.numpy() for name, slope in zip(leaves, slopes, strict=True)}
 
-    def curvatures(self, scores: Values) -> dict[tuple[str, str], np.ndarray]:
+    def curvatures(self) -> dict[tuple[str, str], np.ndarray]:
         """Each row's negative second derivatives, by pair of ``linear``."""
-        return {
-            (name, other): (scores[other] - moved) / _STEP
-            for name, x in self.linear.items()
-            for other, moved in replace(self, linear=self.linear | {name: x + _STEP})
-            .scores()
-            .items()
-        }
+        scores, curvatures = self.scores(), {}
+        for name, x in self.linear.items():
+            moved = replace(self, linear=self.linear | {name: x + _STEP}).scores()
+            curvatures |= {(name, other): (scores[other] - moved[other]) / _STEP for other in moved}
+        return curvatures
 
 
 def sandwich_covariance(
-    estimate: Estimate, bread: Values, clusters: np.ndarray | None = None, net: bool = False
+    estimate: Estimate, bread: Values, clusters: np.ndarray | None = None
 ) -> np.ndarray:
     """Bᵀ (Σ s sᵀ) B, where s is the score of a row or a cluster. This is R's HC0, with
     its factor G/(G − 1) for G clusters.
@@ -126,26 +124,17 @@ def sandwich_covariance(
             its covariance (..., quantity) with the quantities of interest; for a constant, that
             on its link scale.
         clusters: Each row's cluster, numbered from 0.
-        net: Subtract BᵀHB, where H is the likelihood's curvature. The quantities must be white.
-            A row of leverage h keeps the share h² of its curvature: alone in its level it has no
-            residual, and the model's variance must stand in for it.
     """
-    spec, rows = estimate.spec, estimate.rows
+    rows = estimate.rows
     scores, repeats = estimate.scores(), estimate.repeats()
-    curvatures = estimate.curvatures(scores) if net else {}
     count = next(iter(bread.values())).shape[-1]
     covariance = np.zeros((count, count))
     totals = np.zeros((0 if clusters is None else clusters.max() + 1, count))
     for run in runs(len(rows), max(BLOCK_VALUES // count, count)):
-        shape = run.stop - run.start, count
-        changes = {name: np.broadcast_to(bread[name], shape) for name in spec.constants}
-        changes |= {name: linear_change(spec, rows, bread, name, run) for name in spec.predictors}
-        influence = np.zeros(shape)
+        changes = _changes(estimate, bread, run)
+        influence = np.zeros((run.stop - run.start, count))
         for name, score in scores.items():
             influence += score[run, None] * changes[name]
-        if net:
-            own = {pair: curvature[run] for pair, curvature in curvatures.items()}
-            covariance -= _explained(changes, own, repeats[run])
         if clusters is None:
             covariance += (influence.T * repeats[run]) @ influence
         else:
@@ -159,33 +148,51 @@ def sandwich_covariance(
     return covariance + totals.T @ totals * (used / (used - 1))
 
 
-def _explained(
-    changes: Values, curvatures: Mapping[tuple[str, str], np.ndarray], repeats: np.ndarray
-) -> np.ndarray:
-    """Σ (1 − h²) CᵀHC over some rows, where C is their ``changes`` and h the trace of CᵀHC."""
-    bent = {a: sum(curvatures[a, b][:, None] * changes[b] for b in changes) for a in changes}
-    leverage = sum(np.einsum("ij,ij->i", changes[name], bent[name]) for name in changes)
-    shares = repeats * (1 - np.clip(leverage, 0, 1) ** 2)
-    return np.sum([(changes[name].T * shares) @ bent[name] for name in changes], 0)
+def tested_curvature(estimate: Estimate, bread: Values) -> np.ndarray:
+    """BᵀHB for white quantities, where H is the likelihood's negative Hessian.
+
+    A row of leverage h counts only by 1 − h²: alone in its level, it has no residual to test the
+    model's variance with.
+    """
+    curvatures, repeats = estimate.curvatures(), estimate.repeats()
+    count = next(iter(bread.values())).shape[-1]
+    total = np.zeros((count, count))
+    for run in runs(len(repeats), max(BLOCK_VALUES // count, count)):
+        changes = _changes(estimate, bread, run)
+        bent = {a: sum(curvatures[a, b][run, None] * changes[b] for b in changes) for a in changes}
+        leverage = sum(np.einsum("ij,ij->i", changes[name], bent[name]) for name in changes)
+        shares = repeats[run] * (1 - np.clip(leverage, 0, 1) ** 2)
+        for name, change in changes.items():
+            total += (change.T * shares) @ bent[name]
+    return total
+
+
+def _changes(estimate: Estimate, bread: Values, run: slice) -> dict[str, np.ndarray]:
+    """How each of ``estimate.linear`` moves with the quantities: (row, quantity)."""
+    spec, rows = estimate.spec, estimate.rows
+    changes = {name: linear_change(spec, rows, bread, name, run) for name in spec.predictors}
+    shape = changes["mean"].shape
+    return changes | {name: np.broadcast_to(bread[name], shape) for name in spec.constants}
 
 
 def count_clusters(rows: Rows, clusters: np.ndarray) -> int:
     return int(np.count_nonzero(np.bincount(clusters[rows.informative()])))
 
 
-def excess(
+def evidence(
     spec: ModelSpec,
     rows: Rows,
     clusters: np.ndarray | None,
     at_mode: Values,
     moved: Values,
     step: float,
-) -> np.ndarray:
-    """With the first three arguments given, a :data:`pyrocount.glm.robust.Excess`."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """With the first three arguments given, a :data:`pyrocount.glm.robust.Evidence`."""
     at_mode, moved = ({name: x.T for name, x in own.items()} for own in (at_mode, moved))
     before, after = at_mode | linked(spec, at_mode), moved | linked(spec, moved)
     bread = {name: (after[name] - before[name]) / step for name in before}
-    return sandwich_covariance(Estimate.at(spec, rows, at_mode), bread, clusters, net=True)
+    estimate = Estimate.at(spec, rows, at_mode)
+    return sandwich_covariance(estimate, bread, clusters), tested_curvature(estimate, bread)
 
 
 def cluster_problems(spec: ModelSpec, rows: Rows, clusters: np.ndarray) -> list[str]:

@@ -112,6 +112,13 @@ def test_a_level_with_one_row_keeps_the_models_error(panel):
     assert fit.summary()["sd"].iloc[1] > 0.98 * panel.y.max() ** -0.5
 
 
+@pytest.mark.filterwarnings("ignore::pyrocount.MisfitWarning")
+def test_a_level_with_only_zeros_is_not_narrowed(panel):
+    model = GLM("y ~ none", panel.assign(none=panel.firm < 3, y=panel.y * (panel.firm >= 3)))
+    plain, robust = (model.fit("map", robust=x).summary()["sd"].iloc[1] for x in (False, True))
+    assert robust == pytest.approx(plain, rel=0.02)
+
+
 def test_few_clusters_warn(panel):
     with pytest.warns(ConvergenceWarning, match="only 5 clusters"):
         GLM("y ~ x", panel, exposure="t").fit("map", robust=panel.firm % 5)
