@@ -104,7 +104,7 @@ class Estimate:
 
     def curvatures(self) -> dict[tuple[str, str], np.ndarray]:
         """Each row's negative second derivatives, by pair of ``linear``."""
-        scores, curvatures = self.scores(), {}
+        scores, curvatures = self.scores(), dict[tuple[str, str], np.ndarray]()
         for name, x in self.linear.items():
             moved = replace(self, linear=self.linear | {name: x + _STEP}).scores()
             curvatures |= {(name, other): (scores[other] - moved[other]) / _STEP for other in moved}
