@@ -221,18 +221,14 @@ class DesignSpec:
         """The design of a frame."""
         n_rows = data.frame.n_rows
         self._check_size(n_rows)
-        advice = "Map it to a known level, or remove these rows."
-        codes = {}
-        for name, positions in self._positions.items():
-            coded = data.coded(self._explicit.get(name) or column_node(name))
-            codes[name] = match_levels(name, coded, positions, data.frame, advice)
+        codes = {name: self.factor_codes(name, data) for name in self._positions}
         dense_columns = [j for term in self._terms if not term.factors for j in term.columns]
         dense = np.empty((len(dense_columns), n_rows))
         free_rows, blocks = iter(dense), []
         for term in self._terms:
-            products = _products(term, data)
+            parts = products(term, data)
             if not term.factors:
-                for values in products:
+                for values in parts:
                     next(free_rows)[:] = values
             elif term.columns:
                 cells = functools.reduce(
@@ -243,7 +239,7 @@ class DesignSpec:
                 starts = term.columns[:: term.table.max() + 1]
                 blocks += [
                     Block(cells, term.table.reshape(-1, 1), values).shifted(start)
-                    for start, values in zip(starts, products, strict=True)
+                    for start, values in zip(starts, parts, strict=True)
                 ]
         matrix = DesignMatrix((n_rows, self.n_columns), dense, dense_columns, blocks)
 
@@ -253,6 +249,16 @@ class DesignSpec:
         groupings = {} if group_effects == "zero" else self._groupings
         groups = {g: own.index(data.frame, group_effects == "new") for g, own in groupings.items()}
         return Design(self, matrix, offset, groups)
+
+    def factor_node(self, name: str) -> Node:
+        """The column or the expression that a term's factor stands for."""
+        return self._explicit.get(name) or column_node(name)
+
+    def factor_codes(self, name: str, data: Evaluator) -> np.ndarray:
+        """Each row's position among the levels of a term's factor."""
+        coded = data.coded(self.factor_node(name))
+        advice = "Map it to a known level, or remove these rows."
+        return match_levels(name, coded, self._positions[name], data.frame, advice)
 
     def _check_size(self, n_rows: int) -> None:
         size = n_rows * sum(
@@ -268,7 +274,7 @@ class DesignSpec:
             )
 
 
-def _products(term: Term, data: Evaluator) -> Iterable[np.ndarray | None]:
+def products(term: Term, data: Evaluator) -> Iterable[np.ndarray | None]:
     """Each column of the term's numeric part, or one None if it has none."""
     for parts in itertools.product(*(np.atleast_2d(data.values(node)) for node in term.nodes)):
         with np.errstate(over="ignore"):

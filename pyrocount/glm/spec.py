@@ -156,6 +156,8 @@ class ModelSpec:
                     raise ValueError(
                         f"The model was fitted with {role}, so new data needs it too. "
                         f"{where}{'pass' if where else 'Pass'} {role}=."
+                        + " For a quote per unit of weight, pass weights=1."
+                        * (role == "weights")
                     )
             elif given[role] is not None and role not in self.inputs and role != "weights":
                 self._refuse_second_scale(role)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axis import Axis
 
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
-MODEL, DATA, GUIDE = "#1f6fb2", "#222222", "#8c8c8c"
+MODEL, OTHER, DATA, GUIDE = "#1f6fb2", "#d9771e", "#222222", "#8c8c8c"
 
 _LONGEST_LABEL = 48
 _MOST_TICKS = 40
@@ -34,7 +34,8 @@ def finish(ax: Axes, title: str, x: str, y: str) -> Axes:
     ax.set_xlabel(x, **PLAIN)
     ax.set_ylabel(y, **PLAIN)
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(frameon=False)
+        for text in ax.legend(frameon=False).get_texts():
+            text.set(**PLAIN)
     return ax
 
 
@@ -87,3 +88,38 @@ def per_unit(spec: ModelSpec) -> str:
         return f" per unit of {column}"
     scaled = {"offset", "exposure"} & set(spec.inputs) or spec.design.has_offset
     return " per unit of exposure" if scaled else ""
+
+
+def rate_name(spec: ModelSpec) -> str:
+    return f"{outcome_name(spec)}{per_unit(spec)}"
+
+
+def volume_name(spec: ModelSpec) -> str:
+    return "Exposure" if per_unit(spec) else "Weight" if "weights" in spec.inputs else "Rows"
+
+
+def value(x: Any) -> str:
+    """A level, or a column's value: a year keeps its digits."""
+    if not isinstance(x, float):
+        return _shortened(str(x))
+    return f"{x:.0f}" if 1000 <= abs(x) < 1e15 else f"{x:.4g}"
+
+
+def exposure_bars(ax: Axes, spec: ModelSpec, at: Any, volume: np.ndarray, width: Any) -> None:
+    """Bars behind the lowest quarter of the axes, with a scale of their own. Call it last."""
+    from matplotlib import ticker
+
+    low, high = ax.get_ylim()
+    is_log = ax.get_yscale() == "log"
+    ax.set_ylim(low * (low / high) ** 0.35 if is_log else low - 0.35 * (high - low), high)
+    ax.set_yticks([y for y in ax.get_yticks() if max(0, ax.get_ylim()[0]) <= y <= high])
+    bars, top = ax.twinx(), volume.max()
+    bars.bar(at, volume, width, color="#dddddd", edgecolor="white", linewidth=0.5 * (len(at) < 99))
+    bars.set_ylim(0, 4 * top)
+    bars.set_yticks([y for y in ticker.MaxNLocator(3).tick_values(0, top) if y <= 1.2 * top])
+    bars.yaxis.set_major_formatter(lambda y, _: number(y))
+    bars.tick_params(colors=GUIDE)
+    bars.set_ylabel(volume_name(spec), color=GUIDE, loc="bottom")
+    bars.spines[:].set_visible(False)
+    ax.set_zorder(bars.get_zorder() + 1)
+    ax.patch.set_visible(False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from pyrocount.families import formulas
 from pyrocount.glm import Outcome, Rows
 from pyrocount.kernels.bridge import evaluate
 from pyrocount.kernels.streams import generator
-from pyrocount.results import mixture, predictions, small_counts
+from pyrocount.results import draws, mixture, predictions, ranking, small_counts
 from pyrocount.results.blocks import log_mean_exp
 from pyrocount.results.sweep import Sweep, column, log_prob_zero, means
 from pyrocount.results.tables import tails
@@ -22,6 +23,7 @@ MISFIT_LEVEL = 0.01
 """``check`` calls a statistic a misfit below this two-sided p-value."""
 
 _MOST_CASES = 1_000_000
+_UNSEEN_EFFECTS = 400
 
 
 def informative(sweep: Sweep) -> Sweep:
@@ -45,7 +47,24 @@ def cases(sweep: Sweep) -> Sweep:
     return replace(sweep, rows=rows)
 
 
-def score(sweep: Sweep) -> pd.Series:
+def _levels(sweep: Sweep, by: Any, data: Any) -> tuple[str, dict[Any, np.ndarray]]:
+    """The name of ``by``, and the positions of each of its levels among the informative rows."""
+    name, codes, levels = draws.groups(by, data, len(sweep), "by")
+    codes = codes[sweep.rows.informative()]
+    parts = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+    return name, {level: rows for level, rows in zip(levels, parts, strict=False) if len(rows)}
+
+
+def at_mode(sweep: Sweep) -> Sweep:
+    """With the centre as its one draw, repeated if unseen groups need a spread of effects."""
+    sweep = replace(sweep, samples=sweep.samples.centre(sweep.spec))
+    repeats = _UNSEEN_EFFECTS if sweep.unseen_sds(slice(0, len(sweep))) else 1
+    return replace(sweep, samples=sweep.samples.take(np.zeros((1, repeats), int)))
+
+
+def score(sweep: Sweep, by: Any = None, data: Any = None) -> Any:
+    """A Series; or with ``by``, a frame with a row for each level."""
+    grouping = None if by is None else _levels(sweep, by, data)
     sweep = informative(sweep)
     family, weights, y = sweep.spec.family, sweep.weights, sweep.y
 
@@ -57,24 +76,39 @@ def score(sweep: Sweep) -> pd.Series:
         return list(np.broadcast_arrays(*parts))
 
     log_density, mean, *shapes = sweep.collect(summarise, "Scoring")
-    observed, expected, *shape = map(torch.from_numpy, (y, mean, *shapes))
-    deviance = evaluate(
-        formulas.deviance, observed, family.name, expected, False, next(iter(shape), None)
-    )
-    if sweep.rows.exposure is not None:  # it is in units of the dispersion, which exposure moves
-        values = dict(zip([str(family.deviance_parameter)], shape, strict=False))
+    exposure, repeats, units = ranking.exposures(sweep), case_weights(sweep), weights
+    if sweep.rows.exposure is not None:  # a deviance is in units of the dispersion, which it moves
+        values = dict(
+            zip([str(family.deviance_parameter)], map(torch.from_numpy, shapes), strict=False)
+        )
         shifts = family.shifts(values, torch.from_numpy(sweep.rows.exposure).log(), None)
-        deviance = deviance / torch.as_tensor(shifts.get("dispersion", 0.0)).exp()
-    repeats = case_weights(sweep)
-    elpd = repeats @ log_density
-    return pd.Series(
-        {
+        units = weights / torch.as_tensor(shifts.get("dispersion", 0.0)).exp().numpy()
+
+    def deviance(rows: Any, expected: np.ndarray) -> float:
+        observed, mean = torch.from_numpy(y[rows]), torch.from_numpy(expected)
+        shape = torch.from_numpy(shapes[0][rows]) if shapes else None
+        each = evaluate(formulas.deviance, observed, family.name, mean, False, shape)
+        return units[rows] @ each.numpy() / weights[rows].sum()
+
+    def scores(rows: Any) -> dict[str, float]:
+        cases, density = repeats[rows], log_density[rows]
+        amounts, volume = weights[rows] * y[rows], weights[rows] * exposure[rows]
+        elpd, own = cases @ density, deviance(rows, mean[rows])
+        flat = deviance(rows, exposure[rows] * amounts.sum() / volume.sum())
+        rates = y[rows] / exposure[rows]
+        return {
             "elpd": elpd,
-            "elpd_se": np.sqrt(repeats @ (log_density - elpd / repeats.sum()) ** 2),
-            "deviance": np.average(deviance.numpy(), weights=weights),
-            "actual_over_expected": (weights @ y) / (weights @ mean),
+            "elpd_se": np.sqrt(cases @ (density - elpd / cases.sum()) ** 2),
+            "deviance": own,
+            "actual_over_expected": amounts.sum() / (weights[rows] @ mean[rows]),
+            "gini": ranking.gini(ranking.lorenz(mean[rows] / exposure[rows], volume, amounts)),
+            "r2": 1 - own / flat if np.ptp(rates) > 1e-12 * rates.max() else np.nan,
         }
-    )
+
+    if grouping is None:
+        return pd.Series(scores(slice(None)))
+    name, levels = grouping
+    return pd.DataFrame(map(scores, levels.values()), pd.Index(list(levels), name=name))
 
 
 def _typical(block: Outcome, name: str) -> np.ndarray:
@@ -140,7 +174,12 @@ def _log_far_tail(sweep: Sweep, side: int, share: np.ndarray) -> np.ndarray:
     return sweep.collect(tail)[0]
 
 
-def check(sweep: Sweep, prob: float) -> pd.DataFrame:
+def check(sweep: Sweep, prob: float, by: Any = None, data: Any = None) -> pd.DataFrame:
+    if by is not None:
+        (name, own), sweep = _levels(sweep, by, data), informative(sweep)
+        return pd.concat(
+            {x: check(sweep.take(rows), prob) for x, rows in own.items()}, names=[name]
+        )
     levels, sweep = tails(prob), cases(sweep)
     weights = case_weights(sweep)
 
@@ -180,12 +219,12 @@ def histograms(sweep: Sweep, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
     Bin i ends at ``edges[i]``, which it includes; one more bin holds all that is larger.
     """
-    weights, bins, draws = case_weights(sweep), len(edges) + 1, len(sweep.samples)
+    weights, bins, size = case_weights(sweep), len(edges) + 1, len(sweep.samples)
 
     def count(block: Outcome, run: slice) -> np.ndarray:
-        cells = np.searchsorted(edges, sweep.simulate(block, run)) + bins * np.arange(draws)
-        return np.bincount(cells.ravel(), weights[run].repeat(draws), bins * draws)
+        cells = np.searchsorted(edges, sweep.simulate(block, run)) + bins * np.arange(size)
+        return np.bincount(cells.ravel(), weights[run].repeat(size), bins * size)
 
     replicated = sum(part for _, part in sweep.stream(count, "Simulating"))
     observed = np.bincount(np.searchsorted(edges, sweep.y), weights, bins)
-    return observed, np.reshape(replicated, (draws, bins))
+    return observed, np.reshape(replicated, (size, bins))

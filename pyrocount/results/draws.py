@@ -52,8 +52,8 @@ def totals(sweep: Sweep, of: str, codes: np.ndarray, count: int) -> np.ndarray:
         return _repeated_totals(sweep, weights, codes, count)
     function = _quantity(sweep, of)
     if weights is None:
-        return _add_up(sweep, function, codes, count)
-    return _add_up(
+        return sum_by_code(sweep, function, codes, count)
+    return sum_by_code(
         sweep, lambda block, run: weights[run, None] * function(block, run), codes, count
     )
 
@@ -78,10 +78,10 @@ def _repeated_totals(
         y[part] = rng.binomial(y[part].astype(np.int64), shares[run][part, None])
         return y
 
-    return _add_up(sweep, simulate, codes[rows], count)
+    return sum_by_code(sweep, simulate, codes[rows], count)
 
 
-def _add_up(
+def sum_by_code(
     sweep: Sweep, function: Callable[[Outcome, slice], np.ndarray], codes: np.ndarray, count: int
 ) -> np.ndarray:
     advice = "Pass num_draws= for fewer draws, or a sum_by with fewer levels."
@@ -120,7 +120,7 @@ def draws(sweep: Sweep, of: str, sum_by: Any, data: Any, posterior: xr.Dataset) 
         several = _are_columns(sum_by, data, len(sweep))
         codes = []
         for by in dict.fromkeys(sum_by) if several else [sum_by]:
-            name, own, levels = _groups(by, data, len(sweep))
+            name, own, levels = groups(by, data, len(sweep))
             name = f"{name}_level" if name in ("chain", "draw") else name
             labels[name] = pd.Index(levels).to_numpy()
             codes.append(own)
@@ -162,21 +162,25 @@ def _are_columns(sum_by: Any, data: Any, n_rows: int) -> bool:
     return names.issuperset(sum_by) if len(sum_by) == n_rows else sum_by[0] in names
 
 
-def _groups(sum_by: Any, data: Any, n_rows: int) -> tuple[str, np.ndarray, tuple]:
-    if isinstance(sum_by, str):
-        if data is None or sum_by not in Frame(data).names:
+def groups(
+    by: Any, data: Any, n_rows: int, argument: str = "sum_by"
+) -> tuple[str, np.ndarray, tuple]:
+    """The name, each row's level and the levels of a column, or of one label for each row."""
+    if isinstance(by, str):
+        if data is None or by not in Frame(data).names:
             raise ValueError(
-                f"sum_by={sum_by!r} is not a column of the data, of which a fit keeps only what "
-                "the model uses. Pass a frame that has it as data, or its values as sum_by."
+                f"{argument}={by!r} is not a column of the data, of which a fit keeps only what "
+                f"the model uses. Pass a frame that has it as data, or its values as {argument}."
             )
-        return sum_by, *Frame(data).levels(sum_by)
-    if np.shape(sum_by) != (n_rows,):
+        return by, *Frame(data).levels(by)
+    if np.shape(by) != (n_rows,):
+        names = "True, names of the data's columns" if argument == "sum_by" else "a column's name"
         raise ValueError(
-            f"sum_by must be True, names of the data's columns, or one label for each of the "
-            f"{n_rows:,} rows, but has shape {np.shape(sum_by)}."
+            f"{argument} must be {names}, or one label for each of the "
+            f"{n_rows:,} rows, but has shape {np.shape(by)}."
         )
-    labels = sum_by if isinstance(sum_by, pd.Series | pd.Categorical) else np.asarray(sum_by)
-    codes, levels = Frame({"sum_by": labels}).levels("sum_by")
-    if isinstance(sum_by, pd.Series):  # refuses the data's index in another order
-        read_numbers(pd.Series(codes, sum_by.index), "sum_by", data)
-    return str(getattr(sum_by, "name", None) or "group"), codes, levels
+    labels = by if isinstance(by, pd.Series | pd.Categorical) else np.asarray(by)
+    codes, levels = Frame({argument: labels}).levels(argument)
+    if isinstance(by, pd.Series):  # refuses the data's index in another order
+        read_numbers(pd.Series(codes, by.index), argument, data)
+    return str(getattr(by, "name", None) or "group"), codes, levels

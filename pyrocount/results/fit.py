@@ -15,17 +15,23 @@ from pyrocount.glm import ModelSpec, Rows
 from pyrocount.inference.inference_data import InferenceData, dataset, from_datasets, to_datasets
 from pyrocount.results import (
     checks,
+    curves,
     draws,
     effects,
+    grids,
     loo,
+    marginal,
     misfit,
     plots,
     predictions,
+    rating,
     storage,
     tables,
+    validation,
 )
 from pyrocount.results.display import Display
 from pyrocount.results.loo import Loo, Refit
+from pyrocount.results.marginal import Population
 from pyrocount.results.sweep import Samples, Sweep
 from pyrocount.results.training import Training
 
@@ -125,6 +131,63 @@ class Fit:
         """By factor and level: the median rate ratio, its interval, and whether it is the base."""
         return tables.relativities(self.spec, self._samples.values, prob)
 
+    def rating_table(
+        self, at: Any = None, *, data: Any = None, prob: float = 0.9, **inputs: Unpack[Inputs]
+    ) -> pd.DataFrame:
+        """The base rate and every term's relativities, which multiply to ``predict_point``.
+
+        The columns are ``term``, ``level``, ``relativity``, ``lower``, ``upper``, and the totals
+        ``exposure`` and ``observed``.
+
+        Args:
+            at: By column, the values at which to show a number. By default, values from the data.
+        """
+        if data is None and self._training is None:
+            return rating.rating_table(self.spec, self._samples, at, None, None, prob)
+        sweep = self._sweep(data, inputs)
+        return rating.rating_table(self.spec, self._samples, at, self._frame(data), sweep, prob)
+
+    def marginal(
+        self,
+        by: Any,
+        data: Any = None,
+        *,
+        at: Any = None,
+        prob: float = 0.9,
+        num_draws: int | None = None,
+        **inputs: Unpack[Inputs],
+    ) -> pd.DataFrame:
+        """For each value of ``by``, a column or several: the mean over the rows of the expected
+        outcome, with every row set to that value. It gives ``median``, ``lower`` and ``upper``.
+
+        Args:
+            at: By column, the values to set.
+            num_draws: By default all, or on large data at least 400.
+        """
+        return marginal.marginal(self._population(data, inputs, num_draws), by, at, prob)
+
+    def contrast(
+        self,
+        column: str,
+        data: Any = None,
+        *,
+        by: Any = None,
+        kind: str = "ratio",
+        at: Any = None,
+        prob: float = 0.9,
+        num_draws: int | None = None,
+        **inputs: Unpack[Inputs],
+    ) -> pd.DataFrame:
+        """Each level's :meth:`marginal` mean against the base level's; for a number, one more unit.
+
+        Args:
+            by: Columns to set to each of their values in turn.
+            kind: ``"ratio"`` or ``"difference"``.
+            at: By column, the values to set. Those of ``column`` are compared with the first.
+        """
+        population = self._population(data, inputs, num_draws)
+        return marginal.contrast(population, column, by, kind, at, prob)
+
     def predict(
         self,
         data: Any = None,
@@ -165,16 +228,21 @@ class Fit:
                 one per level. A total counts each row by its weight.
             num_draws: Use only so many, evenly spaced, over all chains.
         """
-        frame, weights = self._frame(data), self.spec.inputs.get("weights")
-        has_weights = frame is not None and weights in Frame(frame).names
-        if has_weights and inputs.get("weights") is None and sum_by is not None:
-            inputs["weights"] = weights  # a count model's are not read unasked
+        inputs = inputs if sum_by is None else self._weighted(data, inputs)
         sweep = self._sweep(data, inputs, num_draws, observed=of == "log_likelihood")
-        return draws.draws(sweep, of, sum_by, frame, self._posterior)
+        return draws.draws(sweep, of, sum_by, self._frame(data), self._posterior)
 
-    def score(self, data: Any = None, **inputs: Unpack[Inputs]) -> pd.Series:
-        """``elpd`` and ``elpd_se``, the mean unit ``deviance``, and ``actual_over_expected``."""
-        return checks.score(self._sweep(data, inputs))
+    def score(self, data: Any = None, *, by: Any = None, **inputs: Unpack[Inputs]) -> Any:
+        """``elpd`` and ``elpd_se``, the mean unit ``deviance``, ``actual_over_expected``, ``gini``
+        and ``r2``, the share of the deviance explained. A ``"map"`` fit is scored at its mode.
+
+        Args:
+            by: A column's name, or a label per row, for a frame with a row for each level.
+        """
+        sweep = self._sweep(data, inputs)
+        if self._posterior.attrs.get("method") == "map":
+            sweep = checks.at_mode(sweep)
+        return checks.score(sweep, by, self._frame(data))
 
     def residuals(self, data: Any = None, **inputs: Unpack[Inputs]) -> pd.Series:
         """Randomised quantile residuals: standard normal if the model is right."""
@@ -184,6 +252,7 @@ class Fit:
         self,
         data: Any = None,
         *,
+        by: Any = None,
         prob: float = 0.9,
         num_draws: int | None = None,
         **inputs: Unpack[Inputs],
@@ -191,9 +260,11 @@ class Fit:
         """The observed number of zeros, Pearson dispersion and maximum, against replicated data.
 
         Args:
+            by: A column's name, or a label per row, to check each level apart.
             num_draws: The number of replicates; by default up to 1,000.
         """
-        return checks.check(self._sweep(data, inputs, self._at_most(1000, num_draws)), prob)
+        sweep = self._sweep(data, inputs, self._at_most(1000, num_draws))
+        return checks.check(sweep, prob, by, self._frame(data))
 
     def loo(self, *, refit: bool = True) -> Any:
         """Leave-one-out cross-validation, as ArviZ's pointwise result.
@@ -238,14 +309,67 @@ class Fit:
         return effects.plot_coef(self.spec, self._samples, exponentiate, prob, ax)
 
     def plot_effect(
-        self, column: str | int, data: Any = None, *, prob: float = 0.9, ax: Axes | None = None
+        self,
+        column: str | int,
+        data: Any = None,
+        *,
+        by: str | None = None,
+        prob: float = 0.9,
+        ax: Axes | None = None,
+        **inputs: Unpack[Inputs],
     ) -> Axes:
         """The expected outcome, per unit of exposure, over the values of one column in ``data``.
 
         Other factors are at their base levels, numbers at their medians, and group effects at 0.
+        Where the data has outcomes, bars show the exposure, and points the curve times actual over
+        expected.
+
+        Args:
+            by: A second column, with a curve for each level, or for each quartile of a number.
         """
         source = self._kept("Pass data.").source if data is None else data
-        return effects.plot_effect(self.spec, self._samples, source, column, prob, ax)
+        needed = set(self.spec.columns) if self.spec.outcome else {None}
+        is_whole = data is None or inputs or (is_frame(data) and needed <= set(Frame(data).names))
+        sweep = self._sweep(data, inputs) if is_whole else None
+        return curves.plot_effect(self.spec, self._samples, source, sweep, column, by, prob, ax)
+
+    def plot_actual_expected(
+        self,
+        column: str,
+        data: Any = None,
+        *,
+        bins: int = 12,
+        prob: float = 0.9,
+        ax: Axes | None = None,
+        **inputs: Unpack[Inputs],
+    ) -> Axes:
+        """Observed and predicted rates and the exposure, by a column's levels or ``bins``."""
+        frame = self._frame(data, str(column))
+        return validation.actual_expected(self._sweep(data, inputs), frame, column, bins, prob, ax)
+
+    def plot_lorenz(
+        self, data: Any = None, *, ax: Axes | None = None, **inputs: Unpack[Inputs]
+    ) -> Axes:
+        """The share of the outcome against that of exposure, from the lowest predicted rate up."""
+        return validation.lorenz(self._sweep(data, inputs), ax)
+
+    def plot_double_lift(
+        self,
+        other: Any,
+        data: Any = None,
+        *,
+        bins: int = 10,
+        ax: Axes | None = None,
+        **inputs: Unpack[Inputs],
+    ) -> Axes:
+        """Observed rates and two models', in bins of equal exposure sorted by the models' ratio.
+
+        Args:
+            other: A fit; or the expected outcome of each row, as an array or a column's name.
+        """
+        frame = self._frame(data, other)
+        other = other._sweep(data, inputs) if isinstance(other, Fit) else other
+        return validation.double_lift(self._sweep(data, inputs), other, frame, bins, ax)
 
     def plot_ppc(
         self,
@@ -278,9 +402,10 @@ class Fit:
         **inputs: Unpack[Inputs],
     ) -> Axes:
         """Quantile residuals against normal quantiles, or ``against`` ``"mean"`` or a column."""
+        frame = self._frame(data, None if against == "mean" else against)
         sweep = self._sweep(data, inputs)
         values = self._residuals(sweep, data).to_numpy()
-        return plots.residuals(sweep, values, against, self._frame(data), ax)
+        return plots.residuals(sweep, values, against, frame, ax)
 
     def plot_lift(
         self, data: Any = None, *, bins: int = 10, ax: Axes | None = None, **inputs: Unpack[Inputs]
@@ -323,9 +448,31 @@ class Fit:
             raise ValueError(f"This fit was saved {how}, so it has no rows. {advice}")
         return self._training
 
-    def _frame(self, data: Any) -> Any:
-        source = self._kept("Pass data.").frame if data is None else data
-        return source if is_frame(source) else None
+    def _frame(self, data: Any, *columns: Any) -> Any:
+        """The frame, if there is one. The training frame must hold the named ``columns``."""
+        if data is not None:
+            return data if is_frame(data) else None
+        frame = self._kept("Pass data.").frame
+        for name in columns:
+            if isinstance(name, str) and frame is not None and name not in frame:
+                raise ValueError(
+                    f"{name!r} is not a column of the model, and a fit keeps no others. Pass the "
+                    "frame that has it as data."
+                )
+        return frame
+
+    def _weighted(self, data: Any, inputs: Inputs) -> Inputs:
+        """With the data's weights, which a count model does not read unasked."""
+        weights = self.spec.inputs.get("weights")
+        if is_frame(data) and weights in Frame(data).names and inputs.get("weights") is None:
+            return {**inputs, "weights": weights}
+        return inputs
+
+    def _population(self, data: Any, inputs: Inputs, num_draws: int | None) -> Population:
+        grids.require_names(self.spec, "A marginal mean")
+        sweep = self._sweep(data, self._weighted(data, inputs), num_draws, observed=False)
+        group_effects = inputs.get("group_effects") or "fitted"
+        return Population(sweep, self._frame(data), group_effects, may_thin=num_draws is None)
 
     def _sweep(
         self, data: Any, inputs: Inputs, num_draws: int | None = None, *, observed: bool = True
@@ -339,6 +486,7 @@ class Fit:
         given: dict[str, Any] = {name: x for name, x in inputs.items() if x is not None}
         group_effects, seed = given.pop("group_effects", "fitted"), given.pop("seed", 0)
         if data is None:
+            self._frame(None, *given.values())
             rows = self._kept("Pass data.").rebuilt(given, group_effects, observed)
         else:
             if observed and "y" not in given:

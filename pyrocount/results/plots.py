@@ -11,7 +11,7 @@ from scipy.special import betaincinv, ndtri
 
 from pyrocount.design import Frame
 from pyrocount.design.checks import check_whole
-from pyrocount.results import axes, checks
+from pyrocount.results import axes, checks, ranking
 from pyrocount.results.blocks import quantiles
 from pyrocount.results.sweep import Sweep, means
 from pyrocount.results.tables import tails
@@ -136,7 +136,7 @@ def residuals(
     ax, shown = axes.new_axes(ax), slice(None, None, -(-len(x) // _MOST_POINTS))
     shown_x = x[shown] if levels is None else x[shown] + _jitter(len(x[shown]))
     ax.plot(shown_x, values[shown], ".", color=axes.DATA, alpha=0.25, markersize=3)
-    bins = x if levels else _bins(x, np.ones(len(x)), max(1, min(12, len(x) // 40)))
+    bins = x if levels else ranking.bins(x, np.ones(len(x)), max(1, min(12, len(x) // 40)))
     order = np.argsort(bins)
     parts = np.split(order, np.flatnonzero(np.diff(bins[order])) + 1)
     centres = [np.median(x[part]) for part in parts]
@@ -184,12 +184,9 @@ def _normal_quantiles(values: np.ndarray, ax: Axes | None) -> Axes:
 def lift(sweep: Sweep, bins: int, ax: Axes | None) -> Axes:
     check_whole("bins", bins, 1)
     sweep = checks.informative(sweep)
-    rows = sweep.rows
-    exposure = np.ones(len(rows)) if rows.exposure is None else rows.exposure
-    exposure = exposure if rows.offset is None else exposure * np.exp(rows.offset)
-    unit = rows.replace(offset=None, exposure=None)
+    exposure, unit = ranking.exposures(sweep), sweep.rows.replace(offset=None, exposure=None)
     rate, volume = _medians(replace(sweep, rows=unit)), sweep.weights * exposure
-    codes = _bins(rate, volume, bins)
+    codes = ranking.bins(rate, volume, bins)
     observed, predicted = (
         np.bincount(codes, x) / np.bincount(codes, volume)
         for x in (sweep.weights * sweep.y, volume * rate)
@@ -206,14 +203,3 @@ def lift(sweep: Sweep, bins: int, ax: Axes | None) -> Axes:
 
 def _medians(sweep: Sweep) -> np.ndarray:
     return sweep.collect(lambda block, _: [*quantiles(means(block), [0.5])], "Predicting")[0]
-
-
-def _bins(values: np.ndarray, volume: np.ndarray, count: int) -> np.ndarray:
-    """Each row's bin, of about equal volumes. Ties stay together, so the rows' order is moot."""
-    order = np.argsort(values)
-    rises = np.diff(values[order], prepend=values[order[0]]) > 1e-12 * abs(values[order])
-    totals = np.bincount(rises.cumsum(), volume[order])
-    middles = (totals.cumsum() - totals / 2) / totals.sum()
-    codes = np.empty(len(values), int)
-    codes[order] = np.unique((middles * count).astype(int), return_inverse=True)[1][rises.cumsum()]
-    return codes

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import numbers
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -98,22 +99,22 @@ def relativities(spec: ModelSpec, values: dict[str, np.ndarray], prob: float) ->
     ]
     for own in spec.predictors["mean"].special:
         if own.is_grouping and (name := own.name("effect")) in own.effects:
-            parts.append((own.label, spec.coords[spec.dims[name][0]], values[name], -1))
+            parts.append((own.label, spec.coords[spec.dims[name][0]], values[name], np.False_))
     keys: list[tuple] = []
     rows: list[tuple] = []
     for label, levels, effects, base in parts:
         keys += [(label, level) for level in levels]
         ratios = np.exp(quantiles(effects.copy(), (0.5, low, high)))
-        rows += zip(*ratios, np.arange(len(levels)) == base, strict=True)
+        rows += zip(*ratios, np.broadcast_to(base, len(levels)), strict=True)
     index = pd.MultiIndex.from_tuples(keys, names=["factor", "level"])
     return pd.DataFrame(rows, index, ["relativity", "lower", "upper", "base"])
 
 
-def _against_base(design: DesignSpec, term: Term, coef: np.ndarray) -> tuple[list, np.ndarray, int]:
-    """A term's cells, their log ratios to the base cell, and that cell's position."""
+def _against_base(design: DesignSpec, term: Term, coef: np.ndarray) -> tuple[list, np.ndarray, Any]:
+    """A term's cells, their log ratios to the base cell, and which are 1 by construction."""
     factors = [design.factors[name] for name in term.factors]
     cells = list(itertools.product(*(factor.levels for factor in factors)))
     base, columns = cells.index(tuple(factor.base for factor in factors)), term.table.ravel()
     effects = np.where(columns[:, None] < 0, 0.0, coef[term.columns.start + columns.clip(0)])
     levels = [cell[0] if len(cell) == 1 else ":".join(map(str, cell)) for cell in cells]
-    return levels, effects - effects[base], base
+    return levels, effects - effects[base], columns == columns[base]
