@@ -106,7 +106,8 @@ def _choose_predictor(
     if name is None:
         return
 
-    remarks = ["at the centre of the columns"] * bool(len(center))
+    has_center = len(center) > 0 or any(t.effects[0] in sites.centers for t in predictor.special)
+    remarks = ["at the centre of the columns"] * has_center
     remarks += [f"less ({formula})"] * bool(formula)
     if sites.is_given(name):
         sites.set(name, own := sites.own(name, ANYWHERE, loc=loc), "")

@@ -182,8 +182,13 @@ class Posterior:
                 place = sparse.eye_array(
                     self.likelihood.size, term.size, k=-1 - first, format="csr"
                 )
+                on_level = None
                 if term is predictor.fixed:
                     on_level = self.likelihood.shifts[name] - self.prior.pivot(predictor)
+                elif f"{predictor.intercept}_centered" in self.sites:
+                    center = self.prior.sites.centers.get(term.effects[0])
+                    on_level = None if center is None else -center
+                if on_level is not None:
                     at = np.full(term.size, start), np.arange(term.size)
                     place = place + sparse.csr_array((on_level, at), shape=place.shape)
                 for key, matrix in term.loadings(self.prior.sites).items():

@@ -100,6 +100,9 @@ def _sample_centered(
         at_center = coef @ real(center)
         if (gap := center - prior.pivot(predictor)).any():
             infer["shift"] = coef @ real(gap)
+    for term in predictor.special:
+        if (effect := term.effects[0]) in prior.sites.centers:
+            at_center = at_center + values[effect] @ real(prior.sites.centers[effect])
     value = pyro.sample(name, prior.sites[name], infer=cast(Any, infer)) - at_center
     if isinstance(log_unit := prior.log_unit(spec, predictor.parameter, values), Tensor):
         value = value + log_unit

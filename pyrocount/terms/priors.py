@@ -46,7 +46,8 @@ class Priors(dict[str, Any]):
         lines: The priors in words.
         notes: What the user should be warned of.
         levels: By prefix, the mean and sd of the prior of a linear predictor's overall level.
-        centers: By prefix, the values of the fixed columns at which that prior holds.
+        centers: By prefix, the values of the fixed columns at which that prior holds; and by
+            the name of its coefficients, those of another term, if they are not 0.
     """
 
     def __init__(

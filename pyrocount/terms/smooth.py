@@ -188,10 +188,12 @@ class Smooth(Term):
             priors.set(sd, priors.own(sd, POSITIVE, count))
         else:
             priors.set(sd, in_units(make(dist.Exponential, 1 / EFFECT_SD), count))
-        # As for a fixed slope, the unit is a column's spread where the outcomes lie, if narrower.
+        # As for fixed terms, the columns are measured where the outcomes lie.
         rows, variance = priors.rows, np.ones(self.size)
         if rows.positives > 1:
-            variance = overlap.moments(columns.matrices[coef], rows.outcomes, rows.gather)[1]
+            center, variance = overlap.moments(columns.matrices[coef], rows.outcomes, rows.gather)
+            if not self.groups:  # a common centre would tie all the levels' curves together
+                priors.centers[coef] = center
         variance = np.where(variance > overlap.DEPENDENT, np.minimum(variance, 1), 1)
         is_straight = np.tile(~self._penalties.any(0), self._n_curves)
         priors[coef] = real(is_straight * variance / EFFECT_SD**2)
