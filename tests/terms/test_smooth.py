@@ -13,9 +13,11 @@ from pyrocount import GLM, MisfitWarning
 from pyrocount.design import Frame
 from pyrocount.design.formula import parse_formula
 from pyrocount.design.gather import alone
+from pyrocount.glm.fitting import approximate
+from pyrocount.inference.settings import Settings
 from pyrocount.results.misfit import range_problems
 from pyrocount.terms.smooth import Smooth
-from tests.glm.helpers import assert_equals_pyro, model_of, portfolio
+from tests.glm.helpers import assert_equals_pyro, model_of, portfolio, posterior_of
 
 pytestmark = pytest.mark.filterwarnings("error::pyrocount.ConvergenceWarning")
 
@@ -67,15 +69,15 @@ def test_fits_and_errors_are_those_of_mgcv(formula):
     assert link.std(["chain", "draw"]).values == pytest.approx(error, rel=0.3)
 
 
-@pytest.mark.filterwarnings("ignore::pyrocount.ConvergenceWarning")  # most of the range is all 0
 def test_the_priors_leave_a_steep_line_straight():
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 300, 400)
     data = pd.DataFrame({"x": x, "y": rng.poisson(500 * np.exp(-x / 5))})
-    fit = GLM("y ~ s(x, k=5)", data).fit(chains=2, progress=False)
-    low, high = fit.idata.posterior["intercept"].quantile([0.005, 0.995])
-    assert low < np.log(500) - x.mean() / 5 < high
-    assert fit.idata.posterior["s(x)_sd"].median() < 2.5
+    posterior = posterior_of(GLM("y ~ s(x, k=5)", data))
+    found = approximate(posterior, Settings())
+    mode = posterior.variables(found.push(found.mode.gaussian.mean[None]))
+    assert mode["intercept"].item() == pytest.approx(np.log(500) - x.mean() / 5, rel=0.15)
+    assert mode["s(x)_sd"].item() < 2.5
 
 
 @pytest.mark.parametrize("text", ["s(x)", "s(x, w)", "te(x, w)", "s(w, by=x)"])
