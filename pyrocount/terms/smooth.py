@@ -75,12 +75,12 @@ class Smooth(Term):
         if by and not groups:
             squares = total(gather, np.square(data.values(by)).sum())
             by_scale = float(np.sqrt(squares / total(gather, len(x)))) or 1.0
-        parts = zip(margins, np.hsplit(x, len(margins)), strict=True)
+        pairs = zip(margins, np.hsplit(x, len(margins)), strict=True)
         # Eigenvectors may differ between machines, so all the shards take those of the first.
-        bases = gather([_learn_basis(summand, margin, own, gather) for margin, own in parts])[0]
-        fitted = gather(_standardize(bases, x, gather))[0]
+        bases = gather([_learn_basis(summand, margin, own, gather) for margin, own in pairs])[0]
+        parts, scales = gather(_standardize(bases, x, gather))[0]
         constants = [name for name in CONSTANTS if name not in frame.names]
-        term = cls(prefix, summand.text, constants, states, bases, *fitted, groups, by_scale)
+        term = cls(prefix, summand.text, constants, states, bases, parts, scales, groups, by_scale)
         if (size := term._n_curves * term._penalties.shape[1]) > MAX_COLUMNS:
             fail(summand, f"{size:,} columns are above {MAX_COLUMNS:,}. Merge levels or lower k.")
         return [term]
@@ -248,7 +248,7 @@ def _standardize(bases: list[Basis], x: np.ndarray, gather: Gather) -> tuple[lis
 
 
 def _is_straight(bases: list[Basis]) -> np.ndarray:
-    return ~smooth_bases.tensor_penalties(bases).any(0)
+    return smooth_bases.tensor_penalties(bases).sum(0) == 0
 
 
 def _points(data: Evaluator, nodes: Sequence[Node]) -> np.ndarray:
