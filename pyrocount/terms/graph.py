@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -16,7 +17,6 @@ from pyrocount.design.checks import listing
 from pyrocount.design.frames import Level, as_level
 
 MAX_AREAS = 20_000
-_BLOCK = 128
 
 
 def read_graph(name: str, graph: Any, levels: list[Level]) -> tuple[list[Level], list[list[int]]]:
@@ -89,19 +89,13 @@ class Graph:
         self._laplacian = sparse.diags_array(self.adjacency.sum(1)) - self.adjacency
         self._roots = np.unique(self.parts, return_index=True)[1]
         self._sizes = np.bincount(self.parts)[self.parts]
+        anchors = sparse.diags_array(np.isin(np.arange(size), self._roots) * 1.0)
+        self._anchored = symmetric_lu(self._laplacian + anchors)
 
     def scaling(self) -> np.ndarray:
         """For each component, the geometric mean of its variances given that they sum to zero."""
-        size = len(self.parts)
-        anchors = sparse.diags_array(np.isin(np.arange(size), self._roots) * 1.0)
-        lu = symmetric_lu(self._laplacian + anchors)
-        variances = np.concatenate(
-            [
-                lu.solve(np.eye(size, min(_BLOCK, size - first), -first)).diagonal(-first).copy()
-                for first in range(0, size, _BLOCK)
-            ]
-        )
-        with_mean = lu.solve(1 / self._sizes)  # each area's covariance with its component's mean
+        variances = _inverse_diagonal(self._anchored)
+        with_mean = self._anchored.solve(1 / self._sizes)  # the covariance with a component's mean
         variances += np.bincount(self.parts, with_mean / self._sizes)[self.parts] - 2 * with_mean
         variances[self._sizes == 1] = 1
         return np.exp(np.bincount(self.parts, np.log(variances) / self._sizes))
@@ -115,10 +109,14 @@ class Graph:
         """Of the vectors that sum to zero in each component but the islands.
 
         Each edge of a spanning tree moves an amount from one end to the other. That is exact, and
-        keeps the precision sparse, which a penalty on the sum would not.
+        keeps the precision sparse, which a penalty on the sum would not. The tree avoids the areas
+        that a factorisation eliminates last, so that it adds little fill.
         """
+        edges, rank = self.adjacency.tocoo(), self._anchored.perm_c + 1.0
+        edges.data = np.maximum(rank[edges.row], rank[edges.col])
+        tree = csgraph.minimum_spanning_tree(edges)
         parents = csgraph.dijkstra(
-            self.adjacency, indices=self._roots, return_predecessors=True, min_only=True
+            tree, directed=False, indices=self._roots, return_predecessors=True, min_only=True
         )[1]
         size, children = len(parents), np.flatnonzero(parents >= 0)
         up = sparse.csr_array((np.ones(len(children)), (parents[children], children)), (size, size))
@@ -133,3 +131,29 @@ def symmetric_lu(matrix: sparse.sparray) -> Any:
         diag_pivot_thresh=0,
         options={"SymmetricMode": True},
     )
+
+
+def _inverse_diagonal(lu: Any) -> np.ndarray:
+    """By Takahashi's recursion down the elimination tree.
+
+    Each column of L needs the inverse only among its own rows, which lie among its parent's.
+    """
+    lower, pivots = sparse.tril(lu.L, -1, format="csc"), lu.U.diagonal()
+    lower.eliminate_zeros()
+    lower.sort_indices()
+    rows, values = (np.split(x, lower.indptr[1:-1]) for x in (lower.indices, lower.data))
+    children = defaultdict(list)
+    for j, own in enumerate(rows):
+        children[own[0] if len(own) else None].append(j)
+    diagonal = np.empty(len(pivots))
+    stack = [(j, np.empty((0, 0))) for j in children[None]]
+    while stack:
+        j, inner = stack.pop()
+        whole, places = np.empty((len(inner) + 1,) * 2), np.append(j, rows[j])
+        whole[1:, 1:] = inner
+        whole[0, 1:] = whole[1:, 0] = -(inner * values[j]).sum(1)
+        whole[0, 0] = diagonal[j] = 1 / pivots[j] - values[j] @ whole[0, 1:]
+        for child in children[j]:
+            at = places.searchsorted(rows[child])
+            stack.append((child, whole[np.ix_(at, at)]))
+    return diagonal[lu.perm_c]

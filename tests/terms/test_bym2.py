@@ -9,6 +9,7 @@ from pyro import poutine
 from scipy import linalg, stats
 
 from pyrocount import GLM
+from pyrocount.terms.graph import Graph
 from pyrocount.terms.sites import real
 
 # Two components and the island g. Area z has no rows.
@@ -40,6 +41,18 @@ def test_each_component_is_scaled_and_sums_to_zero_and_an_island_is_independent(
     assert_allclose(effects.T @ effects, expected, atol=1e-12)
     density = stats.multivariate_normal(cov=root.T @ root).logpdf(root.sum(0))
     assert prior.log_prob(root.sum(0)).item() == pytest.approx(density, rel=1e-10)
+
+
+def test_the_scaling_of_a_lattice_follows_from_its_eigenvectors():
+    side = 9
+    at, waves = np.arange(side**2).reshape(side, side), np.pi * np.arange(side) / side
+    edges = [np.r_[at[1:].flat, at[:, 1:].flat], np.r_[at[:-1].flat, at[:, :-1].flat]]
+    squares = np.cos(np.outer(np.arange(side) + 0.5, waves)) ** 2
+    squares /= squares.sum(0)
+    eigenvalues = 4 - 2 * np.add.outer(np.cos(waves), np.cos(waves))
+    eigenvalues[0, 0] = np.inf
+    expected = stats.gmean(squares @ (1 / eigenvalues) @ squares.T, axis=None)
+    assert Graph(side**2, edges).scaling() == pytest.approx([expected], rel=1e-12)
 
 
 @pytest.mark.parametrize("graph", [PAIRS, PAIRS[PAIRS["from"] <= PAIRS.to], pd.Series(GRAPH)])
