@@ -15,7 +15,8 @@ from torch import Tensor
 
 from pyrocount.design import is_frame, read_once
 from pyrocount.design.checks import check_whole
-from pyrocount.glm import Rows, fitting
+from pyrocount.glm import Rows, fitting, quasi
+from pyrocount.glm.bounds import split_pairs
 from pyrocount.glm.defaults import choose_prior
 from pyrocount.glm.learn import Arguments, learn_spec
 from pyrocount.glm.sharding import collective
@@ -33,11 +34,15 @@ class GLM:
     Args:
         formula: Such as ``"claims ~ age + area + (1|region)"``.
         data: A pandas or polars frame.
-        family: ``"poisson"``, ``"nb2"``, ``"zip"``, ``"zinb"``, ``"tweedie"``, ``"gamma"`` or
-            ``"inverse_gaussian"``.
+        family: ``"poisson"``, ``"nb2"``, ``"nb1"``, ``"compois"``, ``"tweedie"``, ``"gamma"``,
+            ``"inverse_gaussian"`` or ``"lognormal"``; any of these after ``"zi_"`` or
+            ``"hurdle_"``, with ``"zip"`` and ``"zinb"`` for short; or ``"quasipoisson"``.
         offset: Added to the log mean. This and the next two are a column name or an array.
         exposure: The outcome is a total over this many units.
         weights: For counts they multiply the log likelihood; otherwise they divide the dispersion.
+        truncated: (lower, upper): only rows with lower < y ≤ upper were recorded. A bound is None,
+            a number, a column name or an array.
+        censored: (lower, upper), likewise: an outcome on a bound means "there or beyond".
         dispersion, concentration, gate: None learns one value, a number fixes it, and a formula
             such as ``"~ area"`` models its logarithm, or the gate's logit.
         power: A number fixes the Tweedie power.
@@ -71,6 +76,8 @@ class GLM:
         offset: Any = None,
         exposure: Any = None,
         weights: Any = None,
+        truncated: tuple[Any, Any] | None = None,
+        censored: tuple[Any, Any] | None = None,
         dispersion: float | str | None = None,
         concentration: float | str | None = None,
         gate: float | str | None = None,
@@ -90,6 +97,7 @@ class GLM:
                     f'formula must be text such as "y ~ x", not {type(formula).__name__}. '
                     "For arrays use GLM.from_arrays(X, y)."
                 )
+            inputs |= split_pairs(truncated=truncated, censored=censored)
             arguments = Arguments(formula, data, None, family, parameters, inputs, reference)
             self._build(arguments._replace(graphs=graphs), priors)
 
@@ -103,6 +111,8 @@ class GLM:
         offset: Any = None,
         exposure: Any = None,
         weights: Any = None,
+        truncated: tuple[Any, Any] | None = None,
+        censored: tuple[Any, Any] | None = None,
         dispersion: float | str | None = None,
         concentration: float | str | None = None,
         gate: float | str | None = None,
@@ -125,6 +135,7 @@ class GLM:
         with model._building(process_group):
             if y is None or isinstance(y, str) or np.isscalar(y):
                 raise TypeError(f"y must be an array with one outcome per row, not {y!r}.")
+            inputs |= split_pairs(truncated=truncated, censored=censored)
             arguments = Arguments(None, X, y, family, parameters, inputs, reference)
             model._build(arguments._replace(graphs=graphs), priors)
         return model
@@ -141,6 +152,10 @@ class GLM:
         if self._shards is None:
             self.spec, self.rows = learn_spec(arguments)
             self.prior = choose_prior(self.spec, self.rows, priors)
+            if quasi.is_needed(self.spec):
+                likelihood = fitting.build_likelihood(self.spec, self.rows, self.prior)
+                dispersion = quasi.pearson_dispersion(self.spec, self.prior, likelihood)
+                self.spec = dataclasses.replace(self.spec, fixed={"dispersion": dispersion})
         else:
             self.spec, self.rows, self.prior = collective.learn(arguments, priors, self._shards)
         self._data = data.select(self.spec.columns) if is_frame(data) else None
@@ -156,6 +171,8 @@ class GLM:
         offset: Any = None,
         exposure: Any = None,
         weights: Any = None,
+        truncated: tuple[Any, Any] | None = None,
+        censored: tuple[Any, Any] | None = None,
         group_effects: str = "fitted",
         batch_size: int | None = None,
         observe: bool = True,
@@ -165,6 +182,7 @@ class GLM:
         Args:
             data: New rows, whose outcome is sampled and never observed.
             offset, exposure, weights: For the new rows; by default the training columns' names.
+            truncated, censored: Likewise; by default the training numbers or columns.
             group_effects: ``"fitted"``, or ``"zero"`` to leave the groups out for the new rows.
             batch_size: Subsample this many rows, for SVI.
             observe: False samples the outcome of the training rows too.
@@ -177,6 +195,7 @@ class GLM:
                 "For new groups use fit.predict or fit.draws."
             )
         inputs = {"offset": offset, "exposure": exposure, "weights": weights}
+        inputs |= {"truncated": truncated, "censored": censored}
         if data is not None:
             rows = self.spec.rows(data, group_effects=group_effects, y=None, **inputs)
             for term in unseen.terms(rows):
@@ -186,7 +205,8 @@ class GLM:
                 )
         elif group_effects != "fitted" or any(value is not None for value in inputs.values()):
             raise ValueError(
-                "offset, exposure, weights and group_effects are for new rows: pass data too."
+                "offset, exposure, weights, bounds and group_effects are for new rows: "
+                "pass data too."
             )
         elif self._shards is not None:
             raise ValueError(

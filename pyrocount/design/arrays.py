@@ -14,7 +14,7 @@ from pyrocount.design.checks import listing, require, require_finite
 from pyrocount.design.frames import Frame, is_frame, series_numbers
 from pyrocount.design.matrix import DesignMatrix
 
-Kind = Literal["real", "nonnegative", "positive", "count"]
+Kind = Literal["real", "nonnegative", "positive", "count", "bound"]
 
 
 def _floats(source: Any, what: str) -> Any:
@@ -50,7 +50,7 @@ def read_numbers(
         role: what errors call it, such as ``"exposure"``.
         data: the frame, or the array, whose rows the values belong to.
         n_rows: the length required, if `data` is not a frame.
-        kind: which values are valid. All must be finite.
+        kind: which values are valid. All must be finite, but for a bound.
 
     Example:
         >>> read_numbers("n", "outcome", {"n": [0, 3]}, kind="count")
@@ -79,6 +79,10 @@ def read_numbers(
             "Their lengths must be equal."
         )
     labelled = source if frame is None else frame
+    if kind == "bound":
+        advice = "Where a row has no bound, use -inf for a lower one and inf for an upper."
+        require(~np.isnan(values), what, "is missing", values, advice, labelled)
+        return values
     require_finite(values, what, labelled)
     advice = "Correct or remove these rows."
     if kind == "positive":

@@ -52,6 +52,11 @@ def choose_prior(
 
 
 def _default(spec: ModelSpec, name: str, log_unit: float = 0.0) -> Any:
+    is_cut = spec.bounds.get("truncated_lower", 0.0) != 0.0
+    if name == "dispersion" and is_cut and not spec.family.is_count:
+        # With the small amounts cut off, the likelihood levels out as the dispersion grows. A prior
+        # that is nearly flat in its logarithm would put much of the posterior on that plateau.
+        return make(dist.HalfCauchy, float(np.exp(log_unit)))
     return spec.family.parameters[name].default_prior(log_unit)
 
 

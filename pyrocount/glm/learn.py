@@ -9,9 +9,10 @@ from pyrocount.design import Frame, build_design, check_reference, is_frame, pre
 from pyrocount.design.gather import Gather, alone
 from pyrocount.families import BASES, get_family
 from pyrocount.families.registry import GATES
+from pyrocount.glm.bounds import hides_every_zero, remembered
 from pyrocount.glm.predictor import Predictor, prefix_of
 from pyrocount.glm.rows import Rows
-from pyrocount.glm.spec import ModelSpec, check_fixed, refuse_double_use
+from pyrocount.glm.spec import ROLES, UNKNOWN, ModelSpec, check_fixed, refuse_double_use
 from pyrocount.terms.registry import check_graphs, learn_terms
 
 
@@ -21,7 +22,7 @@ class Arguments(NamedTuple):
     Attributes:
         formula: Or None for every column of ``data``, with the outcome in ``y``.
         parameters: For dispersion, concentration, gate and power: None, a number or a formula.
-        inputs: Offset, exposure and weights: None, a column name or an array.
+        inputs: Offset, exposure, weights and single bounds: None, a column name or an array.
     """
 
     formula: str | None
@@ -53,6 +54,8 @@ def learn_spec(arguments: Arguments, gather: Gather = alone) -> tuple[ModelSpec,
             formulas[name] = value
         else:
             fixed[name] = check_fixed(family.parameters[name], value)
+    if not family.has_density:
+        fixed.setdefault("dispersion", UNKNOWN)
 
     source = predictors_of(data, y, *given.values()) if formula is None else data
     named = (getattr(column, "name", column) for column in (y, *given.values()))
@@ -72,8 +75,9 @@ def learn_spec(arguments: Arguments, gather: Gather = alone) -> tuple[ModelSpec,
             design.spec, prefix_of(name), Frame(data), gather, graphs
         )
         predictors[name] = Predictor(name, design.spec, special or ())
-    inputs = {r: s if isinstance(s, str) else None for r, s in given.items() if s is not None}
-    spec = ModelSpec(family, predictors, fixed, inputs)
+    sources = {role: given[role] for role in ROLES if given[role] is not None}
+    inputs = {role: x if isinstance(x, str) else None for role, x in sources.items()}
+    spec = ModelSpec(family, predictors, fixed, inputs, remembered(given))
     for name, predictor in predictors.items():
         if spec.outcome in predictor.data_columns:
             raise ValueError(
@@ -85,4 +89,9 @@ def learn_spec(arguments: Arguments, gather: Gather = alone) -> tuple[ModelSpec,
     refuse_double_use(rows, given, gather, advice)
     if not rows.informative().any():
         raise ValueError("Every row has exposure or weight 0, so there is nothing to fit.")
+    if "gate" in family.parameters and all(gather(hides_every_zero(rows.columns))):
+        raise ValueError(
+            f"truncated= removes every zero, so the gate of the {family.name} family has no "
+            "meaning. Use the family without its gate."
+        )
     return spec, rows

@@ -9,12 +9,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyrocount.distributions.rows import RowDistribution
 from pyrocount.families import Family
+from pyrocount.glm.bounds import bounded
 from pyrocount.glm.rows import Rows
 from pyrocount.glm.spec import ModelSpec
 
@@ -25,6 +27,7 @@ class Outcome:
 
     Attributes:
         linear: The family's inputs on the link scale, with offset, exposure and weights in them.
+            A side that has no bound is None.
         weights: What multiplies the log likelihood, where weights count repeated rows.
         unexposed: The rows with exposure 0, if there are any. Their ``linear`` is for exposure 1.
     """
@@ -76,8 +79,8 @@ def assemble(
 
     These may broadcast in any layout.
     """
-    family, device = spec.family, learned["mean"].device
-    linear = dict(learned) | {name: columns[name] for name in family.bounds}
+    family, device = bounded(spec.family, columns), learned["mean"].device
+    linear: dict[str, Any] = dict(learned) | {name: columns.get(name) for name in family.bounds}
     for name, value in spec.fixed.items():
         link = family.parameters[name].link(value)
         linear[name] = torch.scalar_tensor(link, dtype=torch.float64, device=device)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -21,11 +21,15 @@ from pyrocount.design import (
 )
 from pyrocount.design.gather import Gather, alone
 from pyrocount.families import Family, Parameter, get_family
+from pyrocount.glm.bounds import for_new_rows, read_bounds, split_pairs
 from pyrocount.glm.predictor import GROUP_EFFECTS, LinearPredictor, Predictor
 from pyrocount.glm.rows import Rows
 from pyrocount.terms import Term
 
 ROLES = ("offset", "exposure", "weights")
+
+UNKNOWN = -1.0
+"""A quasi-Poisson's dispersion in ``fixed``, until it has been estimated."""
 
 
 @dataclass(frozen=True)
@@ -33,16 +37,19 @@ class ModelSpec:
     """Turns data into checked :class:`Rows`. It holds no rows, and saves as JSON.
 
     Attributes:
+        family: Without any bounds, which come with the rows.
         predictors: The formula of ``"mean"``, and of each parameter that has a formula.
         fixed: The parameters that were given as numbers.
         inputs: For each of offset, exposure and weights that the model was fitted with, its
             column, or None if it came as an array.
+        bounds: The same for each of :data:`.BOUNDS`, or its number.
     """
 
     family: Family
     predictors: dict[str, Predictor]
     fixed: dict[str, float]
     inputs: dict[str, str | None]
+    bounds: dict[str, float | str | None] = field(default_factory=dict)
 
     @property
     def design(self) -> DesignSpec:
@@ -76,8 +83,13 @@ class ModelSpec:
     def columns(self) -> tuple[str, ...]:
         """Every column that the model reads, the outcome first."""
         terms = [column for own in self.predictors.values() for column in own.data_columns]
-        names = [self.outcome, *terms, *self.inputs.values()]
-        return tuple(dict.fromkeys(name for name in names if name is not None))
+        names = [self.outcome, *terms, *self.inputs.values(), *self.bounds.values()]
+        return tuple(dict.fromkeys(name for name in names if isinstance(name, str)))
+
+    @property
+    def arrays(self) -> list[str]:
+        """The inputs and bounds that came as arrays."""
+        return [role for role, source in {**self.inputs, **self.bounds}.items() if source is None]
 
     @cached_property
     def dims(self) -> dict[str, tuple[str, ...]]:
@@ -97,6 +109,11 @@ class ModelSpec:
         """For printing: the formula, and facts by name, among them this text about the rows."""
         facts = {"family": f"{self.family.name}, log link", "rows": rows}
         facts |= {role: column or "an array" for role, column in self.inputs.items()}
+        for name, source in self.bounds.items():
+            text = f"{source:g}" if isinstance(source, float) else source or "an array"
+            facts[name.replace("_lower", " from below at").replace("_upper", " from above at")] = (
+                text
+            )
         facts |= {name: f"fixed at {value:g}" for name, value in self.fixed.items()}
         facts |= {n: str(p.design.formula) for n, p in self.predictors.items() if n != "mean"}
         return self.design.formula or f"y ~ {self.design.n_columns:,} columns", facts
@@ -107,6 +124,7 @@ class ModelSpec:
             "predictors": {name: spec.to_dict() for name, spec in self.predictors.items()},
             "fixed": {name: repr(value) for name, value in self.fixed.items()},  # JSON has no inf
             "inputs": dict(self.inputs),
+            "bounds": dict(self.bounds),
         }
 
     @classmethod
@@ -120,6 +138,7 @@ class ModelSpec:
                 for name, x in saved["fixed"].items()
             },
             dict(saved["inputs"]),
+            dict(saved.get("bounds", {})),
         )
 
     def rows(
@@ -129,15 +148,20 @@ class ModelSpec:
         offset: Any = None,
         exposure: Any = None,
         weights: Any = None,
+        truncated: Any = None,
+        censored: Any = None,
         y: Any = None,
         group_effects: Any = "fitted",
+        **sides: Any,
     ) -> Rows:
         """Check new data.
 
         Args:
             offset, exposure, weights: A column name or an array; by default the training column.
+            truncated, censored: (lower, upper); by default the training numbers or columns.
             y: The outcome, as a column name or an array. It is not read unless given.
             group_effects: See :meth:`.Predictor.on`.
+            sides: Single bounds by name, which a pair overrides.
         """
         self._check_group_effects(group_effects)
         data = read_once(data)
@@ -161,6 +185,8 @@ class ModelSpec:
                     )
             elif given[role] is not None and role not in self.inputs and role != "weights":
                 self._refuse_second_scale(role)
+        sides |= split_pairs(truncated=truncated, censored=censored)
+        given |= for_new_rows(self.bounds, sides, present)
         rows = self.read_rows(linear, data, given, y)
         if ("exposure" in self.inputs) != ("weights" in self.inputs):
             advice = "For totals pass weights=1 with it; for amounts per unit, leave exposure= out."
@@ -211,16 +237,18 @@ class ModelSpec:
         )
         outcome = read(y, "outcome", "count" if self.family.is_count else "nonnegative")
         check_same_order(y=y, **given)
+        exposed = np.ones(mean.n_rows, bool) if exposure is None else exposure > 0
         if outcome is not None:
             what = f"The outcome column {y!r}" if isinstance(y, str) else "The outcome"
-            exposed = np.ones(len(outcome), bool) if exposure is None else exposure > 0
             source = f" {given['exposure']!r}" if isinstance(given["exposure"], str) else ""
             problem = f"is above zero where the exposure{source} is 0"
             require(exposed | (outcome == 0), what, problem, outcome, "Correct these rows.", frame)
             if not self.family.has_zeros:
-                advice = f'The {self.family.name} family has no zeros; family="tweedie" has.'
+                advice = f'The {self.family.name} family has no zeros; "tweedie" and '
+                advice += f'"hurdle_{self.family.name}" have.'
                 require(~exposed | (outcome > 0), what, "is not positive", outcome, advice, frame)
-        rows = Rows(linear, {}, None if frame is None else frame.index)
+        bounds = read_bounds(self.family, given, frame, outcome, exposed)
+        rows = Rows(linear, bounds, None if frame is None else frame.index)
         return rows.replace(y=outcome, exposure=exposure, weights=weights)
 
 

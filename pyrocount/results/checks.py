@@ -10,11 +10,11 @@ import pandas as pd
 import torch
 from scipy.special import ndtri, ndtri_exp
 
-from pyrocount.families import formulas
+from pyrocount.families import Family, formulas
 from pyrocount.glm import Outcome, Rows
 from pyrocount.kernels.bridge import evaluate
 from pyrocount.kernels.streams import generator
-from pyrocount.results import draws, mixture, predictions, ranking, small_counts
+from pyrocount.results import draws, mixture, predictions, ranking, recorded, small_counts
 from pyrocount.results.blocks import log_mean_exp
 from pyrocount.results.sweep import Sweep, column, log_prob_zero, means
 from pyrocount.results.tables import tails
@@ -72,10 +72,12 @@ def score(sweep: Sweep, by: Any = None, data: Any = None) -> Any:
         log_prob = block.distribution.log_prob(column(y[run])).numpy()
         parts = [log_mean_exp(log_prob), predictions.expected(sweep, block, run).mean(1)]
         if (name := family.deviance_parameter) is not None:
-            parts.append(_typical(block, name))
+            parts.append(_typical(family, block, name))
         return list(np.broadcast_arrays(*parts))
 
     log_density, mean, *shapes = sweep.collect(summarise, "Scoring")
+    if not family.has_density:
+        log_density[:] = np.nan
     exposure, repeats, units = ranking.exposures(sweep), case_weights(sweep), weights
     if sweep.rows.exposure is not None:  # a deviance is in units of the dispersion, which it moves
         values = dict(
@@ -111,11 +113,11 @@ def score(sweep: Sweep, by: Any = None, data: Any = None) -> Any:
     return pd.DataFrame(map(scores, levels.values()), pd.Index(list(levels), name=name))
 
 
-def _typical(block: Outcome, name: str) -> np.ndarray:
+def _typical(family: Family, block: Outcome, name: str) -> np.ndarray:
     """A parameter's mean over the draws. Of a concentration r, that of 1/r: the mean variance."""
-    if (overdispersion := block.family.overdispersion(block.linear)) is not None:
+    if (overdispersion := family.overdispersion(block.linear)) is not None:
         return 1 / np.atleast_1d(overdispersion).mean(-1)
-    return np.atleast_1d(block.family.parameters[name].link.inverse(block.linear[name])).mean(-1)
+    return np.atleast_1d(family.parameters[name].link.inverse(block.linear[name])).mean(-1)
 
 
 def residuals(sweep: Sweep, training: Rows | None) -> pd.Series:
@@ -132,6 +134,11 @@ def residuals(sweep: Sweep, training: Rows | None) -> pd.Series:
     if training is not None and has_effects and _among(sweep, training):
         one = sweep.samples.take(rng.integers(len(sweep.samples), size=(1, 1)))
         sweep = replace(sweep, samples=one)
+    values = recorded.normal_scores(sweep, uniform, _normal_scores)
+    return pd.Series(values, sweep.rows.index, name="residual")
+
+
+def _normal_scores(sweep: Sweep, uniform: np.ndarray) -> np.ndarray:
     y = sweep.y
 
     def exactly(block: Outcome, run: slice) -> list[np.ndarray]:
@@ -149,7 +156,7 @@ def residuals(sweep: Sweep, training: Rows | None) -> pd.Series:
     for side, tail, share in ((-1, cdf, uniform), (1, 1 - cdf, 1 - uniform)):
         if len(far := np.flatnonzero((y > 0) & (tail < mixture.FAR_TAIL))):
             values[far] = -side * ndtri_exp(_log_far_tail(sweep.take(far), side, share[far]))
-    return pd.Series(values, sweep.rows.index, name="residual")
+    return values
 
 
 def _among(sweep: Sweep, rows: Rows) -> bool:

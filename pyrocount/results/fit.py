@@ -45,6 +45,8 @@ class Inputs(TypedDict, total=False):
     Attributes:
         offset, exposure, weights: A column's name, an array or a number; by default the column
             that the model was fitted with.
+        truncated, censored: (lower, upper); by default the numbers or columns that the model was
+            fitted with. ``(None, None)`` gives the outcome without them.
         y: The same for the outcomes, where they are needed.
         group_effects: For a group unseen in training, ``"fitted"`` (the default) raises and
             ``"new"`` draws an effect; ``"zero"`` leaves every group effect out.
@@ -55,6 +57,8 @@ class Inputs(TypedDict, total=False):
     offset: Any
     exposure: Any
     weights: Any
+    truncated: tuple[Any, Any]
+    censored: tuple[Any, Any]
     y: Any
     group_effects: str
     seed: int
@@ -64,7 +68,8 @@ class Fit:
     """The posterior of a GLM. ``GLM.fit`` and ``load`` make one.
 
     Without ``data`` a method uses the training data. With or without, it takes the keywords
-    ``offset``, ``exposure``, ``weights``, ``y``, ``group_effects`` and ``seed``: see ``Inputs``.
+    ``offset``, ``exposure``, ``weights``, ``truncated``, ``censored``, ``y``, ``group_effects``
+    and ``seed``: see ``Inputs``.
 
     Attributes:
         idata: The installed ArviZ's object, with posterior, sample_stats and observed_data.
@@ -125,7 +130,12 @@ class Fit:
         Args:
             exponentiate: Turns intercepts, coefficients and group effects into rates and ratios.
         """
-        return tables.summary(self.spec, self._posterior, self.spec.dims, exponentiate, prob)
+        table = tables.summary(self.spec, self._posterior, self.spec.dims, exponentiate, prob)
+        if not self.spec.family.has_density:
+            table.loc["dispersion", ["median", "mean", "lower", "upper"]] = self.spec.fixed[
+                "dispersion"
+            ]
+        return table
 
     def relativities(self, *, prob: float = 0.9) -> pd.DataFrame:
         """By factor and level: the median rate ratio, its interval, and whether it is the base."""
@@ -289,6 +299,7 @@ class Fit:
         seed: int = 0,
     ) -> InferenceData:
         """A copy of ``idata`` with these groups, each rows × draws, for ArviZ's own functions."""
+        log_likelihood = log_likelihood and self.spec.family.has_density
         wanted = {"log_likelihood": log_likelihood, "posterior_predictive": posterior_predictive}
         positions = self._samples.thinned(num_draws).positions
         groups = {

@@ -73,7 +73,7 @@ def misfit_problems(
         if problems := _offset_problems(estimate) or spikes.dispersion_problems(estimate):
             return problems
         problems = separation_problems(spec, rows, frame, few, EVIDENCE)
-        if "robust" in posterior.attrs:
+        if "robust" in posterior.attrs or not spec.family.has_density:  # they follow the residuals
             return problems
         return problems + _error_problems(estimate, draws, len(live) / len(sample))
 

@@ -12,6 +12,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from torch import Tensor
 
 from pyrocount.families import Family
 from pyrocount.glm import Outcome
+from pyrocount.glm.bounds import BOUNDS
 from pyrocount.results.blocks import progress_bar, runs
 from pyrocount.results.sweep import Sweep, log_prob_zero
 
@@ -46,12 +48,14 @@ class Nodes:
     Attributes:
         sizes: How many draws each node stands for.
         arrays: The mean and the other inputs that vary, on the link scale.
+        bounds: Those of a truncation that the rows have, as (row, 1).
         numbers: The parameters that are the same for all.
     """
 
     family: Family
     sizes: np.ndarray
     arrays: dict[str, np.ndarray]
+    bounds: dict[str, np.ndarray]
     numbers: dict[str, Tensor]
 
     @classmethod
@@ -60,9 +64,10 @@ class Nodes:
         sizes, ranks = _strata(len(sweep.samples), count)
 
         def gather(block: Outcome, run: slice) -> Nodes:
-            numbers = {name: x for name, x in block.linear.items() if not x.ndim}
+            linear = {k: x for k, x in block.linear.items() if k not in block.family.bounds}
+            numbers = {name: x for name, x in linear.items() if not x.ndim}
             arrays = {"mean": (key := block.log_rate.numpy())}
-            arrays |= {k: x.numpy() for k, x in block.linear.items() if k not in {*numbers, "mean"}}
+            arrays |= {k: x.numpy() for k, x in linear.items() if k not in {*numbers, "mean"}}
             if slopes is not None:
                 terms = zip(slopes[run].T, arrays.items(), strict=True)
                 key = functools.reduce(
@@ -70,19 +75,24 @@ class Nodes:
                 )
             chosen, rows = _ranked(key, ranks), np.arange(len(key))[:, None]
             arrays = {k: np.broadcast_to(x, key.shape)[rows, chosen] for k, x in arrays.items()}
-            return cls(block.family, sizes, arrays, numbers)
+            return cls(block.family, sizes, arrays, {}, numbers)
 
         parts = [part for _, part in sweep.stream(gather)]
         arrays = {k: np.concatenate([part.arrays[k] for part in parts]) for k in parts[0].arrays}
-        return replace(parts[0], arrays=arrays)
+        bounds = {k: x[:, None] for k, x in sweep.rows.columns.items() if k in BOUNDS}
+        return replace(parts[0], arrays=arrays, bounds=bounds)
 
-    def __getitem__(self, key: np.ndarray | tuple) -> Nodes:
-        return replace(self, arrays={name: x[key] for name, x in self.arrays.items()})
+    def __getitem__(self, rows: np.ndarray) -> Nodes:
+        arrays, bounds = (
+            {k: x[rows] for k, x in own.items()} for own in (self.arrays, self.bounds)
+        )
+        return replace(self, arrays=arrays, bounds=bounds)
 
     @functools.cached_property
     def outcome(self) -> Outcome:
-        parameters = {name: torch.from_numpy(x) for name, x in self.arrays.items()}
-        return Outcome(self.family, parameters | self.numbers, None, None)
+        linear: dict[str, Any] = dict.fromkeys(self.family.bounds) | self.numbers
+        linear |= {name: torch.from_numpy(x) for name, x in (self.arrays | self.bounds).items()}
+        return Outcome(self.family, linear, None, None)
 
     @functools.cached_property
     def zero(self) -> np.ndarray:
@@ -137,10 +147,16 @@ class Nodes:
 
         Newton's method in log y, from the given y, kept within a bracket.
         """
-        y = np.clip(y, 1.0 if self.family.is_count else 1e-300, 1e300)
+        low, high = (
+            np.broadcast_to(self.bounds.get(name, BOUNDS[name]), (len(y), 1))[:, 0].clip(0)
+            for name in ("truncated_lower", "truncated_upper")
+        )
+        if self.family.is_count:
+            low, high = np.floor(low), np.floor(high)
+        first = low + 1 if self.family.is_count else np.nextafter(low + 1e-300, np.inf)
+        y = np.clip(y, first, high.clip(max=1e300))
         result, error = y.copy(), np.zeros(len(y))
         nodes, active = self, np.arange(len(y))
-        low, high = np.zeros(len(y)), np.full(len(y), np.inf)
         for step in range(_MOST_STEPS):
             cdf, density, error[active] = nodes.cdf(y)
             miss = level - cdf

@@ -13,7 +13,7 @@ from scipy.special import roots_hermitenorm
 
 from pyrocount.design.checks import describe_rows
 from pyrocount.glm import Outcome
-from pyrocount.results import mixture, small_counts
+from pyrocount.results import recorded, small_counts
 from pyrocount.results.blocks import quantiles, too_noisy
 from pyrocount.results.sweep import Shifts, Sweep, means
 from pyrocount.results.tables import tails
@@ -37,7 +37,7 @@ def predict(sweep: Sweep, prob: float) -> pd.DataFrame:
         return [np.array([mean, median, low, high, lower, upper, cdf[:, 0]]).T]
 
     (table,) = sweep.collect(summarise, "Predicting")
-    mixture.fill_quantiles(table[:, 4:6], sweep, table[:, 6], levels)
+    recorded.fill_quantiles(table[:, 4:6], sweep, table[:, 6], levels)
     if len(noisy := np.flatnonzero(np.isnan(table[:, 0]))):
         warnings.warn(
             f"The mean is NaN in {describe_rows(noisy, sweep.rows)}: the expected outcome is so "

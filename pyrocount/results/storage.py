@@ -207,5 +207,5 @@ def _decode_training(
                 values = pd.Categorical.from_codes(values, column["levels"])
             columns[column["name"]] = np.asarray(values) if column["numeric"] else values
         source = frame = pd.DataFrame(columns, arrays.get("index", pd.RangeIndex(len(y))))
-    given: dict[str, Any] = {role: arrays[role] for role, c in spec.inputs.items() if c is None}
+    given: dict[str, Any] = {role: arrays[role] for role in spec.arrays}
     return Training(spec, spec.rows(source, y=y, **given), frame)

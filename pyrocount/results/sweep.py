@@ -158,6 +158,11 @@ class Sweep:
         return list(outputs.values())
 
     def log_likelihood(self, block: Outcome, run: slice) -> np.ndarray:
+        if not block.family.has_density:
+            raise ValueError(
+                f"The {block.family.name} family has no density, so it has no log likelihood and "
+                'no LOO. Compare the deviance of held-out rows by score(), or use family="nb1".'
+            )
         return block.log_likelihood(column(self.y[run])).numpy()
 
     def simulate(self, block: Outcome, run: slice) -> np.ndarray:

@@ -33,16 +33,16 @@ class Training:
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
-        """Those of offset, exposure and weights that came as arrays."""
+        """Those of offset, exposure, weights and the bounds that came as arrays."""
         rows, mean = self.rows, self.spec.design
         held: dict[str, Any] = rows.columns | {"offset": rows.offset}
-        arrays = {role: held[role] for role, column in self.spec.inputs.items() if column is None}
+        arrays = {role: held[role] for role in self.spec.arrays}
         if "offset" in arrays and mean.has_offset:
             arrays["offset"] = arrays["offset"] - mean.build(self.frame).offset
         return arrays
 
     def rebuilt(self, given: dict[str, Any], group_effects: Any, needs_outcome: bool) -> Rows:
-        """The rows, with the given offset, exposure, weights or y in place of their own."""
+        """The rows, with the given offset, exposure, weights, bounds or y in place of their own."""
         if not given and group_effects in ("fitted", "new"):
             return self.rows
         own = self.arrays | {"y": self.rows.y if needs_outcome else None}

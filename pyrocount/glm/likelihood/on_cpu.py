@@ -16,6 +16,7 @@ from scipy import sparse
 
 from pyrocount.design.gram import cuts, numeric_columns
 from pyrocount.families import SMALL_COUNTS
+from pyrocount.glm.bounds import CENSORING, bounded
 from pyrocount.glm.likelihood.parts import Part, Slot, information_of
 from pyrocount.glm.likelihood.row_loop import compile_parts
 from pyrocount.glm.rows import Rows
@@ -57,9 +58,14 @@ class Likelihood:
         The positions count only the informative rows.
         """
         positions = positions if self._live is None else self._live[positions]
-        # With the zeros together, the kernel skips the other case for whole runs of rows.
-        spec, family, zero = self._spec, self._spec.family, self._y[positions] == 0
-        rows = self._rows.take(np.concatenate([positions[zero], positions[~zero]]))
+        spec, columns, y = self._spec, self._rows.columns, self._y[positions]
+        # With zeros and censored rows together, the kernel skips the other cases for whole runs.
+        case = (y > 0).astype(np.int8)
+        for k, name in enumerate(CENSORING):
+            if name in columns:
+                case[y == columns[name][positions]] = 2 + k
+        rows = self._rows.take(positions[case.argsort(kind="stable")])
+        family = bounded(spec.family, columns)
 
         log_exposure = None if rows.exposure is None else np.log(rows.exposure)
         repeats = rows.weights if family.weights_repeat else None
@@ -80,7 +86,7 @@ class Likelihood:
                     matrix = predictor.matrix.centered(shift, overwrite=True)[0]
             varies = name == "mean" or matrix is not None or offset is not None
             slots.append(Slot(start, name not in spec.fixed, varies, matrix, offset))
-        bounds = [rows.columns[name] for name in family.bounds]
+        bounds = [rows.columns.get(name) for name in family.bounds]
         data = rows.y, repeats, log_exposure if in_formula else None, *bounds
         return Part(family, slots, data, "all", self._small)
 
@@ -122,6 +128,18 @@ class Likelihood:
 
         matrices = on_threads(of, self._pieces)
         return sum(matrices, next(matrices))
+
+    def pearson(self, beta: np.ndarray) -> float:
+        """Σ w(y − μ)²/μ, for the quasi-Poisson."""
+
+        def of(piece: list[Part]) -> float:
+            (part,) = piece
+            (mean, dispersion), y = part.slots, part.data[0]
+            mu = np.exp(mean.linear(len(part))(beta))
+            weights = 1.0 if dispersion.offset is None else np.exp(-dispersion.offset)
+            return float(np.sum(weights * np.where(y > 0, (y - mu) ** 2 / (mu + (y == 0)), mu)))
+
+        return sum(on_threads(of, self._pieces))
 
     def minibatch(self, batch_size: int, anchor: np.ndarray, seed: int) -> Density:
         """An unbiased estimate from a fresh batch of rows at every call.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from pyrocount.design import is_frame
-from pyrocount.glm import fitting
+from pyrocount.glm import fitting, quasi
 from pyrocount.glm.defaults import choose_prior
 from pyrocount.glm.learn import Arguments, learn_spec
 from pyrocount.glm.likelihood import Likelihood, add_up
@@ -38,6 +39,9 @@ class Shard:
 
     def information(self, beta: np.ndarray, limit: int, concave: bool) -> sparse.csr_array:
         return self.likelihood.information(beta, limit, concave)
+
+    def pearson(self, beta: np.ndarray) -> float:
+        return self.likelihood.pearson(beta)
 
     def value(self, beta: np.ndarray) -> float:
         return self.likelihood.value(beta)[0]
@@ -74,6 +78,9 @@ class ShardedLikelihood(Likelihood):
         first, *others = self.shards.ask("information", beta, limit, concave)
         return sum(others, first)
 
+    def pearson(self, beta: np.ndarray) -> float:
+        return sum(self.shards.ask("pearson", beta))
+
     def minibatch(self, batch_size: int, anchor: np.ndarray, seed: int) -> Density:
         self.shards.ask("start_batches", batch_size / self.n_rows, anchor, seed)
         return Density.from_python(lambda beta: add_up(self.shards.ask("batch", beta)), self.size)
@@ -94,9 +101,17 @@ def learn(
     bases = {name: f.base for p in spec.predictors.values() for name, f in p.design.factors.items()}
     is_sparse = any(x.sparse is not None for x in rows.predictors["mean"].matrices.values())
     shards.agree({"reference": bases, "X being sparse": is_sparse} | spec.fixed)
+    shards.agree({"the bounds": spec.bounds})
     prior = choose_prior(spec, rows, priors, shards.gather)
     for texts in itertools.zip_longest(*shards.gather(prior.sites.lines)):
         compare([{"priors": text} for text in texts])
+    if quasi.is_needed(spec):
+        own = fitting.build_likelihood(spec, rows, prior)
+        whole = ShardedLikelihood(own, shards)
+        dispersion = shards.lead(
+            lambda: quasi.pearson_dispersion(spec, prior, whole), Shard(own, shards.rank)
+        )
+        spec = replace(spec, fixed={"dispersion": dispersion})
     return spec, rows, prior
 
 
