@@ -36,6 +36,21 @@ CASES = {
         {"family": "zip", "gate": "~ x"},
         {"gate_intercept": dist.Normal(-1.0, 1.0), "gate_coef": dist.Normal(0.0, 0.5)},
     ),
+    **{
+        family: ("y ~ x + area", {"family": family}, {"dispersion": dist.LogNormal(-0.5, 0.6)})
+        for family in ("nb1", "compois", "lognormal")
+    },
+    "hurdle-poisson": ("y ~ x + area", {"family": "hurdle_poisson"}, {"gate": dist.Beta(2.0, 4.0)}),
+    "truncated-nb2": (
+        "y ~ x + area",
+        {"family": "nb2", "truncated": (0, None)},
+        {"concentration": dist.LogNormal(1.0, 1.0)},
+    ),
+    "bounded-gamma": (
+        "y ~ x + area",
+        {"family": "gamma", "truncated": (0.3, None), "censored": (None, 6)},
+        {"dispersion": dist.LogNormal(-0.5, 0.6)},
+    ),
     "nb2-groups": (
         "y ~ x + (1|site)",
         {"family": "nb2"},
@@ -56,7 +71,7 @@ def ranks(case, method, simulations, rows=100):
             "area": rng.choice(list("ABC"), rows),
             "site": np.arange(rows) % 6,
             "years": rng.uniform(0.3, 2, rows),
-            "y": rng.poisson(2, rows) + 0.5 * (options["family"] == "tweedie"),
+            "y": rng.poisson(2, rows).clip(1, 6),  # within every case's support
         }
     )
     generator, table, warned = GLM(formula, data, **options), [], 0

@@ -13,6 +13,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp, softmax
 
 from pyrocount.families import Family
+from pyrocount.glm.bounds import CENSORING
 from pyrocount.inference.inference_data import to_datasets
 from pyrocount.results import loo
 from pyrocount.results.fit import Fit
@@ -22,8 +23,9 @@ class _Outcomes(NamedTuple):
     """What a model's likelihood is of. Of an ArviZ object, only the rows' number is sure."""
 
     weights: np.ndarray
-    y: np.ndarray | None
+    y: Any
     family: Family | None
+    on_bounds: Any = None
 
 
 def compare(fits: Mapping[str, Any], *, refit: bool = True) -> pd.DataFrame:
@@ -67,7 +69,9 @@ def compare(fits: Mapping[str, Any], *, refit: bool = True) -> pd.DataFrame:
 def _outcomes(name: str, fit: Any) -> _Outcomes:
     if isinstance(fit, Fit):
         rows = fit._kept(f"LOO needs those of {name!r}.").rows
-        return _Outcomes(loo.multipliers(fit.spec, rows), rows.y, fit.spec.family)
+        bounds = [rows.columns.get(name, np.nan) for name in CENSORING]
+        on_bounds = (rows.y == bounds[0]) | (rows.y == bounds[1])
+        return _Outcomes(loo.multipliers(fit.spec, rows), rows.y, fit.spec.family, on_bounds)
     if not hasattr(fit, "log_likelihood") or not hasattr(fit, "groups"):
         raise TypeError(
             f"compare takes fits, or ArviZ objects with a log_likelihood group, but {name!r} is "
@@ -95,6 +99,12 @@ def _check_comparable(models: Mapping[str, _Outcomes]) -> None:
                 f"{pair} cannot be compared: of {a.family.name} and {b.family.name}, one is "
                 "a count family, with probabilities, and one is continuous, with densities. "
                 "Compare their predictions on held-out rows."
+            )
+        is_amount = a.family and b.family and not a.family.is_count
+        if is_amount and np.array_equal(a.y, b.y) and not np.array_equal(a.on_bounds, b.on_bounds):
+            raise ValueError(
+                f"{pair} cannot be compared: they censor different rows, where one has a "
+                "probability and the other a density. Give both the same censored=."
             )
         if len(a.weights) != len(b.weights):
             problem = f"outcomes: they have {len(a.weights):,} and {len(b.weights):,} rows"

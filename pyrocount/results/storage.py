@@ -15,7 +15,7 @@ import scipy.sparse as sp
 import xarray as xr
 
 from pyrocount import __version__
-from pyrocount.design import Frame, Grouping
+from pyrocount.design import Frame, Grouping, read_numbers
 from pyrocount.glm import ModelSpec
 from pyrocount.glm.predictor import prefix_of
 from pyrocount.inference.inference_data import dataset
@@ -139,8 +139,8 @@ def _encode(training: Training) -> tuple[xr.Dataset, dict[str, Any]]:
         column: dict[str, Any] = {"name": name, "numeric": frame.kind(name) == "number"}
         if name in coded:
             values, column["levels"] = frame.levels(name)
-        else:
-            values = frame.numbers(name)
+        else:  # a bound may be infinite
+            values = read_numbers(name, "training", source, kind="bound")
         arrays[f"column_{position}"] = "obs", values
         columns.append(column)
     # Row numbers are kept. Any other index may identify people, and the model does not use it.

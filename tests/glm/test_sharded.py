@@ -64,6 +64,13 @@ MODELS = {
         **options,
     ),
     "arrays": from_arrays,
+    "bounds": lambda data, **options: model_of(
+        "poisson",
+        data=data.assign(cap=data["count"] + data.flag),
+        censored=(None, "cap"),
+        **options,
+    ),
+    "quasipoisson": lambda **options: model_of("quasipoisson", weights="w", **options),
 }
 
 

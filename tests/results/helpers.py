@@ -8,17 +8,50 @@ import pandas as pd
 from scipy import special, stats
 
 from pyrocount import GLM, ConvergenceWarning
+from pyrocount.families import FAMILIES as REGISTRY
+from tests.glm.helpers import FAMILIES
 
-COUNTS = ["poisson", "nb2", "zip", "zinb"]
-FAMILIES = [*COUNTS, "tweedie", "gamma", "inverse_gaussian"]
+__all__ = ["FAMILIES"]
+
+COUNTS = [name for name, family in REGISTRY.items() if family.is_count]
 AREAS = {"A": 0.0, "B": 0.4, "C": -0.5}
+
+
+class ComPoisson:
+    """P(y) ∝ λʸ/(y!)^ν on a grid of counts, with λ from Newton's method on the log mean."""
+
+    def __init__(self, mean, nu):
+        mean, nu = (x[..., None] for x in np.broadcast_arrays(mean, nu))
+        self.k = np.arange(int(20 + (mean + 12 * np.sqrt(mean / nu)).max()))
+        log_rate = np.log(mean) * np.where(mean > 1, nu, 1)
+        for _ in range(8):
+            self.masses = special.softmax(self.k * log_rate - nu * special.gammaln(self.k + 1), -1)
+            first, second = (self.masses @ self.k[:, None] ** j for j in (1, 2))
+            log_rate = log_rate + np.log(mean / first) * first / (second - first**2)
+
+    def pmf(self, y):
+        return (self.masses * (self.k == y[:, None])).sum(-1)
+
+    def cdf(self, y):
+        return (self.masses * (self.k <= y[:, None])).sum(-1)
+
+    def ppf(self, q):
+        return (self.masses.cumsum(-1) < q[:, None]).sum(-1)
 
 
 def simulate(family, n, seed):
     rng = np.random.default_rng(seed)
     x, area, e = rng.normal(size=n), rng.choice(list(AREAS), n), rng.uniform(0.3, 2, n)
     mean = e * np.exp(1.2 + 0.5 * x + pd.Series(area).map(AREAS).to_numpy())
-    if family in COUNTS:
+    if family == "nb1":
+        y = rng.poisson(rng.gamma(mean / 1.5, 1.5))
+    elif family == "compois":
+        y = ComPoisson(mean, 2.0).ppf(rng.random(n))
+    elif family == "hurdle_poisson":
+        y = stats.poisson.isf(rng.random(n) * -np.expm1(-mean), mean) * (rng.random(n) > 0.3)
+    elif family == "lognormal":
+        y = mean * rng.lognormal(-0.1 / e, np.sqrt(0.2 / e))
+    elif family in ("poisson", "nb2", "zip", "zinb"):
         y = rng.poisson(mean * (rng.gamma(2, 1 / 2, n) if family in ("nb2", "zinb") else 1))
         y *= rng.random(n) > (0.3 if family in ("zip", "zinb") else 0)
     elif family == "tweedie":  # power 1.5, dispersion 3 per unit of exposure
@@ -27,6 +60,7 @@ def simulate(family, n, seed):
     elif family == "gamma":
         y = rng.gamma(e / 0.4, mean * 0.4 / e)
     else:
+        assert family == "inverse_gaussian"
         y = rng.wald(mean, e**2 / 0.1)
     return pd.DataFrame({"y": y, "x": x, "area": area, "e": e})
 
@@ -66,11 +100,21 @@ class Oracle:
         self.rate = e * np.exp(pooled(fit, "intercept")[:, None] + pooled(fit, "coef") @ X.T)
         given = {name: pooled(fit, name)[:, None] for name in fit.spec.constants}
         self.gate, self.r = given.get("gate", 0.0), given.get("concentration")
-        self.mean = (1 - self.gate) * self.rate
-        self.p = given.get("power", {"gamma": 2, "inverse_gaussian": 3}.get(self.family, 1))
+        self.removed = np.exp(-self.rate) if self.family == "hurdle_poisson" else 0.0
+        self.opened = (1 - self.gate) / (1 - self.removed)
+        self.mean = self.opened * self.rate
+        powers = {"gamma": 2, "lognormal": 2, "inverse_gaussian": 3}
+        self.p = given.get("power", powers.get(self.family, 1))
         self.phi = given.get("dispersion", 1.0) * e ** (1 - self.p)
 
-    def _base(self):
+    @functools.cached_property
+    def base(self):
+        if self.family == "nb1":
+            return stats.nbinom(self.rate / self.phi, 1 / (1 + self.phi))
+        if self.family == "compois":
+            return ComPoisson(self.rate, 1 / self.phi)
+        if self.family == "lognormal":
+            return stats.lognorm(np.sqrt(self.phi), scale=self.rate * np.exp(-self.phi / 2))
         if self.family == "gamma":
             return stats.gamma(1 / self.phi, scale=self.rate * self.phi)
         if self.family == "inverse_gaussian":
@@ -91,15 +135,16 @@ class Oracle:
         if self.family == "tweedie":
             zero, weights, sums = self._summands()
             return (y >= 0) * (zero + (weights * sums.cdf(y)).sum(0)).mean(0)
-        return (y >= 0) * (self.gate + (1 - self.gate) * self._base().cdf(y)).mean(0)
+        return (y >= 0) * (self.gate + self.opened * (self.base.cdf(y) - self.removed)).mean(0)
 
     def log_prob(self, y):
         if self.family == "tweedie":
             zero, weights, sums = self._summands()
             return np.log(np.where(y == 0, zero, (weights * sums.pdf(y + (y == 0))).sum(0)))
         if self.family not in COUNTS:
-            return self._base().logpdf(y)
-        return np.log(self.gate * (y == 0) + (1 - self.gate) * self._base().pmf(y))
+            return self.base.logpdf(y)
+        mass = np.where((y == 0) & (self.removed > 0), 0.0, self.base.pmf(y))
+        return np.log(self.gate * (y == 0) + self.opened * mass)
 
 
 def log_mean_exp(x):

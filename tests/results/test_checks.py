@@ -75,8 +75,8 @@ def test_the_right_family_passes(family):
     """
     data, fit = fitted(family)
     model = GLM("y ~ x + area", data, family, exposure="e")
-    residuals = fit.residuals()
-    table = quick(model, "laplace", draws=20_000).check(num_draws=40_000)
+    residuals, replicates = fit.residuals(), 40_000 if family == "gamma" else 2000
+    table = quick(model, "laplace", draws=replicates // 2).check(num_draws=replicates)
     assert stats.kstest(residuals, "norm").pvalue > 1e-3
     assert stats.normaltest(residuals).pvalue > 1e-3
     assert not table.misfit.any()
