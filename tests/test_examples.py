@@ -55,8 +55,14 @@ def flat_glm(names):
         assert flat.log_prob_sum().item() == pytest.approx(trace.log_prob_sum().item(), rel=1e-6)
 
 
+def deductible_and_limit(names):
+    """Within about four standard errors."""
+    assert list(names["ground_up"]["mean"]) == pytest.approx(list(names["true_mean"]), rel=0.12)
+
+
 CHECKS = {
-    check.__name__: check for check in (flat_glm, pyro_model, quantile_network, histogram_fit)
+    check.__name__: check
+    for check in (deductible_and_limit, flat_glm, pyro_model, quantile_network, histogram_fit)
 }
 
 

@@ -33,6 +33,12 @@ def bounded(family: Family, columns: Collection[str]) -> Family:
     return family
 
 
+def bounds_of(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Those of the rows' columns that are bounds, by the names of ``BOUNDS``."""
+    names = {name: name for name in BOUNDS} | {_POSITIVE: "truncated_lower"}
+    return {names[name]: x for name, x in columns.items() if name in names}
+
+
 def split_pairs(**pairs: Any) -> dict[str, Any]:
     """Each side of ``truncated`` and ``censored`` by its name; None where it has no bound."""
     sides = {}
@@ -153,5 +159,5 @@ def _check_outcome(
 
 def hides_every_zero(columns: Mapping[str, np.ndarray]) -> bool:
     """Whether no row could have shown a zero."""
-    lower = columns.get("truncated_lower", columns.get(_POSITIVE))
+    lower = bounds_of(columns).get("truncated_lower")
     return lower is not None and bool((lower >= 0).all())

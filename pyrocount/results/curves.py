@@ -13,6 +13,7 @@ import scipy.sparse as sp
 
 from pyrocount.design import Frame, is_frame
 from pyrocount.glm import ModelSpec, Rows
+from pyrocount.glm.bounds import bounds_of
 from pyrocount.results import axes, draws, grids, ranking, tables
 from pyrocount.results.blocks import quantiles
 from pyrocount.results.grids import Grid
@@ -60,11 +61,10 @@ def plot_effect(
     groups = [term for term in spec.terms if term.is_grouping]
     modes = {t.label: "new" if names & t.levels.keys() else "zero" for t in groups}
     held = source.typical(names, modes)
-    bounds = {}
-    if spec.family.bounds:
-        if sweep is None:
-            raise ValueError("The model has bounds: pass data with the outcome and every column.")
-        bounds = {name: _median(sweep.rows.columns[name]) for name in spec.family.bounds}
+    if spec.bounds and sweep is None:
+        raise ValueError("The model has bounds: pass data with the outcome and every column.")
+    columns = {} if sweep is None else bounds_of(sweep.rows.columns)
+    bounds = {name: _median(values) for name, values in columns.items()}
 
     ax, rows = axes.new_axes(ax, 4.4), None if sweep is None else Experience.of(sweep)
     at = np.array(x.grid.values, float) if x.grid.is_number else np.arange(len(x.grid))

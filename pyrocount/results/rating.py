@@ -45,7 +45,7 @@ class _Entries:
 
 def obstacle(spec: ModelSpec, samples: Samples) -> str | None:
     """Why the expected outcome is not a constant × exposure × exp(predictor), if it is not."""
-    if spec.family.bounds:
+    if spec.bounds:
         return "truncation or censoring changes each row's mean by a different factor"
     centre = samples.centre(spec)
     plain = _mean(spec, centre)

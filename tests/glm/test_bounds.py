@@ -119,6 +119,15 @@ def test_new_rows_need_their_bounds_or_give_the_ground_up_outcome():
     assert_allclose(given, fit.draws(new))
 
 
+def test_marginal_means_and_plots_are_of_the_recorded_outcome():
+    fit, new = fitted("lognormal")[1], recorded("lognormal", 30, 2).assign(e=1.0)
+    expected = [np.median(fit.draws(new.assign(area=area)).mean("obs")) for area in "ABC"]
+    assert_allclose(fit.marginal("area", new)["median"], expected)
+    assert "censored_upper = " in fit.plot_effect("x").get_xlabel().replace("\n", " ")
+    with pytest.raises(ValueError, match="truncation or censoring"):
+        fit.rating_table()
+
+
 @pytest.mark.parametrize("as_arrays", [False, True])
 def test_saving_keeps_numbers_columns_and_arrays(tmp_path, as_arrays):
     data, fit = recorded("poisson", 300, 1), fitted("poisson")[1]
