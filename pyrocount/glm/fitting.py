@@ -95,7 +95,8 @@ def _target(posterior: Posterior, settings: Settings, evidence: Evidence | None)
         return approximation.pull(posterior.density(of_rows))
 
     def variables(points: np.ndarray) -> dict[str, np.ndarray]:
-        return posterior.variables(push(points) if rescale is None else rescale(push(points)))
+        pushed = push(points) if rescale is None else rescale(push(points))
+        return posterior.variables(pushed, log_prior=True)
 
     def minibatch(seed: int) -> Density:
         (anchor,) = posterior.to_beta(approximation.push(gaussian.mean))
@@ -108,6 +109,7 @@ def _target(posterior: Posterior, settings: Settings, evidence: Evidence | None)
         variables,
         posterior.spec.dims,
         posterior.spec.coords,
+        stats=["lprior"],
         is_rough=approximation.is_rough,
         problems=[_ROUGH] if is_map and approximation.is_rough else approximation.mode.problems,
         value=None if settings.method in ("nuts", "map") else density(likelihood.value),

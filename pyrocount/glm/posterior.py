@@ -104,10 +104,19 @@ class Posterior:
                 parts.append(parameter.link(value)[None])
         return torch.cat(parts)
 
-    def variables(self, points: np.ndarray) -> dict[str, np.ndarray]:
-        """The posterior variables in the user's units, for points of shape (..., size)."""
-        values = self._run(torch.from_numpy(points))[1]
-        return {name: values[name].numpy() for name in self.spec.dims}
+    def variables(self, points: np.ndarray, log_prior: bool = False) -> dict[str, np.ndarray]:
+        """The posterior variables in the user's units, for points of shape (..., size).
+
+        Args:
+            log_prior: Add ``"lprior"``: that of all sites but the fields, whose prior is learned.
+        """
+        sites, values = self._run(torch.from_numpy(points))
+        found = {name: values[name].numpy() for name in self.spec.dims}
+        if log_prior:
+            chosen = (site for site in sites.values() if not isinstance(site.prior, Field))
+            parts = (site.prior.log_prob(site.value).numpy() for site in chosen)
+            found["lprior"] = sum(parts, np.zeros(points.shape[:-1]))
+        return found
 
     def _trace_back(self, log_prob: Callable[[Any, Tensor], Tensor]) -> Tape:
         def back(x: Tensor, by_beta: Tensor) -> tuple[Any, Tensor]:

@@ -34,6 +34,7 @@ class Target:
             same seed: see :func:`fingerprint`.
         variables: From points (point, coordinate) to the named variables (point, ...).
         dims, coords: The variables' dimensions, and their labels.
+        stats: Those of the variables that belong in ``sample_stats``.
         is_rough: The Gaussian leaves out correlations or scales, so NUTS must learn more.
         problems: Why the Gaussian cannot be trusted. NUTS does not rely on it.
         value: The density without its gradient, where that costs less.
@@ -48,6 +49,7 @@ class Target:
     variables: Callable[[np.ndarray], Mapping[str, np.ndarray]] = lambda points: {"x": points}
     dims: Mapping[str, Sequence[str]] = field(default_factory=dict)
     coords: Mapping[str, Any] = field(default_factory=dict)
+    stats: Sequence[str] = ()
     is_rough: bool = False
     problems: Sequence[str] = ()
     value: Density | None = None
@@ -92,6 +94,7 @@ def infer(target: Target, settings: Settings) -> tuple[dict[str, xr.Dataset], li
     """ArviZ's ``posterior`` and ``sample_stats``, and the reasons not to trust them."""
     result = draw(target, settings)
     variables = _in_blocks(target.variables, result.x)
+    result.stats |= {name: variables.pop(name) for name in target.stats}
     del result.x  # the checks need the room
     posterior = dataset(variables, target.dims, target.coords, attrs=result.info)
     if settings.method == "nuts":

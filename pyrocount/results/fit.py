@@ -298,7 +298,10 @@ class Fit:
         num_draws: int | None = None,
         seed: int = 0,
     ) -> InferenceData:
-        """A copy of ``idata`` with these groups, each rows × draws, for ArviZ's own functions."""
+        """A copy of ``idata`` with these groups, each rows × draws, for ArviZ's own functions.
+
+        With ``log_likelihood`` comes ``log_prior``, for its sensitivity checks.
+        """
         log_likelihood = log_likelihood and self.spec.family.has_density
         wanted = {"log_likelihood": log_likelihood, "posterior_predictive": posterior_predictive}
         positions = self._samples.thinned(num_draws).positions
@@ -306,6 +309,8 @@ class Fit:
             name: draws.thin(group, positions, self._posterior)
             for name, group in self._groups.items()
         }
+        if log_likelihood and "lprior" in groups["sample_stats"]:
+            groups["log_prior"] = groups["sample_stats"][["lprior"]]
         for name, of in zip(wanted, ("log_likelihood", "outcome"), strict=True):
             if wanted[name]:
                 self._kept(f"Pass {name}=False, or load a fit that was saved with data=True.")
