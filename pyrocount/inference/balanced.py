@@ -12,7 +12,7 @@ def balanced_points(gaussian: Gaussian, count: int, seed: int) -> np.ndarray:
     """Antithetic pairs, and the mean once or twice: so it is the median of any monotone function.
 
     The sample covariance is exact if there are as many pairs as coordinates. Otherwise it is so
-    on the head, and the other coordinates have exact variances.
+    on the head, and the other coordinates have exact variances. The last point is the mean.
     """
     size, pairs = len(gaussian.mean), (count - 1) // 2
     z = np.zeros((count, size))

@@ -53,6 +53,8 @@ def summary(
         shown = np.exp(x) if exponentiate and name in on_link_scale else x
         shown = shown.reshape(-1, x.shape[2]).T
         lower, upper, median, first, third = np.quantile(shown, (*levels, 0.5, 0.25, 0.75), 1)
+        if posterior.attrs.get("method") == "map":
+            median = shown[:, -1]  # the mode: for a monotone effect, say, the two differ
         rhat, ess = rhat_and_ess(x) if x.shape[1] >= 8 else (np.nan, np.nan)
         columns = {"median": median, **_moments(shown, median, third - first)}
         columns |= {"lower": lower, "upper": upper, "ess_bulk": ess, "r_hat": rhat}

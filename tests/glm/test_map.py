@@ -56,6 +56,14 @@ def test_the_mode_and_its_errors_are_those_of_r(name, error):
     assert one["intercept"].item() == pytest.approx(summary["median"]["intercept"], rel=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore::pyrocount.MisfitWarning")
+def test_the_median_of_a_term_that_is_not_linear_is_the_mode(articles):
+    model = GLM("art ~ mo(kid5)", articles)
+    mode = model.fit("map", chains=1, draws=1).idata["posterior"]["mo(kid5)_effect"]
+    medians = model.fit("map").summary()["median"].filter(like="mo(kid5)_effect")
+    np.testing.assert_allclose(medians, mode.values.ravel(), rtol=1e-12)
+
+
 def test_a_search_that_stops_short_raises(articles, monkeypatch):
     monkeypatch.setattr(laplace, "_ITERATIONS", 1)
     with pytest.raises(RuntimeError, match="did not converge"):
