@@ -12,9 +12,8 @@ from pyrocount.design.evaluate import IN_TRAINING, Evaluator, learn_states
 from pyrocount.design.formula import parse_on_data
 from pyrocount.design.frames import Frame, is_frame
 from pyrocount.design.gather import Gather, alone
-from pyrocount.design.groups import Grouping
 from pyrocount.design.levels import Factor, check_implicit_factor, choose_base, learn_levels
-from pyrocount.design.spec import Design, DesignSpec, every_column, intercept_groups, variables
+from pyrocount.design.spec import Design, DesignSpec, every_column, variables
 from pyrocount.design.syntax import Node
 
 
@@ -25,7 +24,6 @@ def build_design(
     reference: Mapping[str, Any] | None = None,
     one_sided: bool = False,
     reserved: Collection[str] = (),
-    fixed_only: bool = False,
     gather: Gather = alone,
 ) -> Design:
     """Check the training data, learn its levels and transforms, and build its design.
@@ -36,8 +34,6 @@ def build_design(
         reference: base levels by column. See `check_reference` for keys that are not factors.
         one_sided: whether the formula is ``"~ terms"``.
         reserved: columns that "." leaves out, such as the exposure.
-        fixed_only: whether to leave all bars and unknown calls, in the spec's ``special``, to the
-            caller. If not, ``(1|column)`` is built and the others raise.
         gather: if `data` is one shard of the rows. All shards then learn the same spec.
 
     Example:
@@ -61,7 +57,6 @@ def build_design(
         parsed = every_column(frame.names)
     else:
         parsed = parse_on_data(formula, one_sided, frame.names, reserved)
-    grouped = {} if fixed_only else intercept_groups(formula or "", parsed)
     nodes = variables(parsed)
     kinds = {node.label: frame.kind(node.label) for node in nodes if node.kind == "column"}
     categorical = [name for name, kind in kinds.items() if kind in ("text", "category")]
@@ -79,19 +74,13 @@ def build_design(
         if name in implicit:
             check_implicit_factor(name, levels, kinds[name] == "text", n_rows, formula is not None)
         factors[name] = Factor(levels, choose_base(name, levels, reference or {}))
-    groups = {
-        name: Grouping.learn([name], frame, gather, verbatim).levels
-        for name, verbatim in grouped.items()
-    }
     spec = DesignSpec(
         formula,
         names=names,
         factors=factors,
         categorical=categorical,
-        groups=groups,
         states=values.states,
         scope=parsed.scope,
-        fixed_only=fixed_only,
     )
     return spec.evaluate(values)
 

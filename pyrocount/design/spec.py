@@ -14,29 +14,25 @@ import numpy as np
 from pyrocount.design.arrays import read_matrix
 from pyrocount.design.checks import listing
 from pyrocount.design.evaluate import IN_PREDICTION, Evaluator
-from pyrocount.design.expressions import LANGUAGE, fail
 from pyrocount.design.formula import parse_formula
 from pyrocount.design.frames import Frame, Level, is_frame
 from pyrocount.design.functions import BASES
-from pyrocount.design.groups import GroupIndex, Grouping
 from pyrocount.design.levels import Factor, match_levels
 from pyrocount.design.matrix import DesignMatrix
 from pyrocount.design.storage import Block
-from pyrocount.design.syntax import Call, Formula, Node, Scope, column_node
+from pyrocount.design.syntax import Formula, Node, Scope, column_node
 from pyrocount.design.terms import Term, lay_out
 from pyrocount.design.transforms import State, basis_size
 
 MAX_BYTES = 32 * 2**30
-GROUP_EFFECTS = ("fitted", "new", "zero")
 
 
 class Design(NamedTuple):
-    """A linear predictor's inputs: the matrix (no intercept), the offset and the groups."""
+    """A formula's fixed terms on some rows: their matrix (no intercept) and the offset."""
 
     spec: DesignSpec
     matrix: DesignMatrix
     offset: np.ndarray | None
-    groups: dict[str, GroupIndex]
 
     @property
     def n_rows(self) -> int:
@@ -52,22 +48,10 @@ def variables(formula: Formula) -> list[Node]:
     return list({(node, node.label): node for node in itertools.chain(*formula.terms)}.values())
 
 
-def intercept_groups(text: str, formula: Formula) -> dict[str, tuple[str, ...]]:
-    """Each column in a ``(1|column)``, with its bar's `verbatim`. Other special terms raise."""
-    groups: dict[str, tuple[str, ...]] = {}
-    for summand in formula.special:
-        if isinstance(summand, Call):
-            fail(text, f"{summand.name}() is not a known function. {LANGUAGE}")
-        if summand.terms:
-            fail(text, "a group effect must be a random intercept, added alone: + (1|group).")
-        if any(len(group) > 1 for group in summand.groups):
-            fail(text, "a group effect is (1|column); join several columns into one first.")
-        groups |= {name: summand.verbatim for (name,) in summand.groups}
-    return groups
-
-
 class DesignSpec:
     """All that is needed to build the same design from new data. It holds no rows.
+
+    Bars and calls of other terms, such as ``(1|g)`` or ``s(x)``, are left in ``special``.
 
     Args:
         formula: the formula's text, or None if the input was an array or a whole frame.
@@ -75,10 +59,8 @@ class DesignSpec:
         n_columns: an array's number of columns.
         factors: the levels and base level of each factor, and of each column compared with text.
         categorical: the columns that are factors without ``C()``.
-        groups: the levels of each grouping column.
         states: each transform's state, by its label.
         scope: what "." and names such as ``pi`` stand for.
-        fixed_only: whether the formula's `special` terms, bars and calls, are left to the caller.
     """
 
     def __init__(
@@ -89,29 +71,20 @@ class DesignSpec:
         n_columns: int = 0,
         factors: Mapping[str, Factor] | None = None,
         categorical: Sequence[str] = (),
-        groups: Mapping[str, tuple[Level, ...]] | None = None,
         states: Mapping[str, State] | None = None,
         scope: Scope | None = None,
-        fixed_only: bool = False,
     ) -> None:
         self.formula = formula
         self.names = None if names is None else tuple(names)
         self.factors = dict(factors or {})
         self.categorical = tuple(categorical)
-        self.groups = dict(groups or {})
         self.states = dict(states or {})
-        self.fixed_only = fixed_only
         if formula is None:
             parsed = every_column(names or ())
         else:
             parsed = parse_formula(formula, formula.lstrip().startswith("~"), scope)
         self.outcome, self.intercept = parsed.outcome, parsed.intercept
         self.special, self.scope, self._offsets = parsed.special, parsed.scope, parsed.offsets
-        grouped = {} if fixed_only else intercept_groups(formula or "", parsed)
-        self._groupings = {
-            name: Grouping({name: self.groups[name]}, verbatim=verbatim)
-            for name, verbatim in grouped.items()
-        }
         nodes = variables(parsed)
         self._explicit = {node.label: node for node in nodes if node.kind == "C"}
         self._bases = {n: basis_size(n, self.states[n.label]) for n in nodes if n.kind in BASES}
@@ -123,7 +96,7 @@ class DesignSpec:
         self.has_offset = bool(self._offsets)
         self.offset_columns = tuple(dict.fromkeys(c for n in self._offsets for c in n.columns()))
         used = [name for term in self._terms for name in term.data_columns]
-        self.columns = tuple(dict.fromkeys([*used, *self.offset_columns, *grouped]))
+        self.columns = tuple(dict.fromkeys([*used, *self.offset_columns]))
 
     @functools.cached_property
     def labels(self) -> tuple[str, ...]:
@@ -159,11 +132,9 @@ class DesignSpec:
                 for name, (levels, base) in self.factors.items()
             },
             "categorical": list(self.categorical),
-            "groups": {name: list(levels) for name, levels in self.groups.items()},
             "states": copy.deepcopy(self.states),
         }
-        saved |= {key: list(names) for key, names in self.scope._asdict().items() if names}
-        return saved | ({"fixed_only": True} if self.fixed_only else {})
+        return saved | {key: list(names) for key, names in self.scope._asdict().items() if names}
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> DesignSpec:
@@ -178,10 +149,8 @@ class DesignSpec:
                     for name, factor in saved["factors"].items()
                 },
                 categorical=saved["categorical"],
-                groups={name: tuple(levels) for name, levels in saved["groups"].items()},
                 states=saved["states"],
                 scope=Scope(*(tuple(saved.get(key, ())) for key in Scope._fields)),
-                fixed_only=saved.get("fixed_only", False),
             )
         except (KeyError, TypeError, AttributeError) as error:
             raise ValueError(f"The saved design is damaged: {error!r}.") from error
@@ -189,18 +158,8 @@ class DesignSpec:
             raise ValueError("The saved design is damaged: its levels and columns disagree.")
         return spec
 
-    def build(self, data: Any, group_effects: str = "fitted") -> Design:
-        """The design of new data, whatever its order of columns and categories.
-
-        Args:
-            data: a frame, or an array if the spec came from one.
-            group_effects: for a group unseen in training, ``"fitted"`` raises and ``"new"``
-                appends its level; ``"zero"`` reads no groups at all.
-        """
-        if group_effects not in GROUP_EFFECTS:
-            raise ValueError(
-                f"group_effects must be one of {GROUP_EFFECTS}, got {group_effects!r}."
-            )
+    def build(self, data: Any) -> Design:
+        """The design of a new frame or array, whatever its order of columns and categories."""
         if self.is_array or (self.formula is None and not self.factors and not is_frame(data)):
             matrix = read_matrix(data)
             if matrix.shape[1] != self.n_columns:
@@ -209,15 +168,15 @@ class DesignSpec:
                     f"{self.n_columns:,}. Give it the shape (rows, {self.n_columns})."
                 )
             return self.wrap(matrix)
-        return self.evaluate(Evaluator(Frame(data), self.states, IN_PREDICTION), group_effects)
+        return self.evaluate(Evaluator(Frame(data), self.states, IN_PREDICTION))
 
     def wrap(self, matrix: DesignMatrix) -> Design:
         """The design of a checked array."""
         if matrix.shape[0] == 0:
             raise ValueError("X has no rows. Check the filter that made it.")
-        return Design(self, matrix, None, {})
+        return Design(self, matrix, None)
 
-    def evaluate(self, data: Evaluator, group_effects: str = "fitted") -> Design:
+    def evaluate(self, data: Evaluator) -> Design:
         """The design of a frame."""
         n_rows = data.frame.n_rows
         self._check_size(n_rows)
@@ -246,9 +205,7 @@ class DesignSpec:
         offset = np.zeros(n_rows) if self._offsets else None
         for node in self._offsets:
             offset += data.values(node, "If an exposure can be 0, pass it as exposure= instead.")
-        groupings = {} if group_effects == "zero" else self._groupings
-        groups = {g: own.index(data.frame, group_effects == "new") for g, own in groupings.items()}
-        return Design(self, matrix, offset, groups)
+        return Design(self, matrix, offset)
 
     def factor_node(self, name: str) -> Node:
         """The column or the expression that a term's factor stands for."""

@@ -60,7 +60,7 @@ def learn_spec(arguments: Arguments, gather: Gather = alone) -> tuple[ModelSpec,
     source = predictors_of(data, y, *given.values()) if formula is None else data
     named = (getattr(column, "name", column) for column in (y, *given.values()))
     reserved = [name for name in named if isinstance(name, str)]
-    shared: dict[str, Any] = {"reference": reference, "gather": gather, "fixed_only": True}
+    shared: dict[str, Any] = {"reference": reference, "gather": gather}
     designs = {"mean": build_design(formula, source, reserved=reserved, **shared)}
     reserved.append(designs["mean"].spec.outcome or "")
     for name, text in formulas.items():

@@ -185,7 +185,6 @@ def _migrated(model: dict[str, Any]) -> dict[str, Any]:
         if "design" not in design:
             groupings = [Grouping({name: levels}) for name, levels in design["groups"].items()]
             terms = [save_term(Group(prefix_of(parameter), g.to_dict())) for g in groupings]
-            design = design | {"fixed_only": True, "groups": {}}
             model["predictors"][parameter] = {"design": design, "terms": terms}
     return model
 

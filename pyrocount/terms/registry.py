@@ -32,7 +32,7 @@ def learn_terms(
         kind = next((kind for kind in TERMS.values() if kind.claims(summand)), None)
         if kind is None:
             hint = "" if isinstance(summand, Bar) else f" {LANGUAGE}"
-            fail(design.formula or "", f"{summand.text} is not a known term.{hint}")
+            fail(design.formula or "", f"{summand.text} is not a known function or term.{hint}")
         learned = kind.learn(summand, prefix, frame, gather)
         learned = [term.with_graphs(graphs, gather) for term in learned]
         terms += [term for term in learned if save_term(term) not in map(save_term, terms)]

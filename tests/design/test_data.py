@@ -13,6 +13,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 from pyrocount.design import DesignSpec, Frame, build_design, read_numbers
+from tests.design.helpers import groups, predictor
 
 CLEAN = pd.DataFrame(
     {"x": [1.0, 2, 3, 5], "flag": [1.0, 0, 0, 1], "area": list("BABC"), "k": [10, 2, 2, 10]}
@@ -117,7 +118,7 @@ def test_identifiers_and_huge_designs_are_refused_with_their_size():
     ids = [f"P{i}" for i in range(1000)]
     with pytest.raises(ValueError, match=r"'id' has a level per row \(1,000 levels"):
         build_design("y ~ id", {"id": ids})
-    assert len(build_design("y ~ (1|id)", {"id": ids}).groups["id"].levels) == 1000
+    assert len(predictor("y ~ (1|id)", {"id": ids}).special[0].grouping.levels) == 1000
     with pytest.raises(ValueError, match="a:b brings it to 1,000,000 columns"):
         build_design("y ~ a:b", {"a": ids * 2, "b": ids * 2})
     x = np.linspace(0, 1, 100_000)
@@ -150,15 +151,12 @@ def test_bad_data_at_prediction(change, message):
 
 
 def test_new_groups():
-    spec, new = build_design("y ~ x + (1|area)", CLEAN).spec, CLEAN.assign(area=list("ZAYZ"))
+    learned, new = predictor("y ~ x + (1|area)", CLEAN), CLEAN.assign(area=list("ZAYZ"))
     with pytest.raises(ValueError, match=r"'Y', 'Z'.*\"new\".*\"zero\""):
-        spec.build(new)
-    codes, levels = spec.build(new, "new").groups["area"]
+        learned.on(new)
+    codes, levels = groups(learned, new)
     assert (codes.tolist(), levels) == ([4, 0, 3, 4], tuple("ABCYZ"))
-    assert spec.groups["area"] == tuple("ABC")
-    assert spec.build(new[["x"]], "zero").groups == {}
-    with pytest.raises(ValueError, match="group_effects must be"):
-        spec.build(new, "none")
+    assert list(learned.on(new[["x"]], "zero").matrices) == ["coef"]
 
 
 @pytest.mark.parametrize(
@@ -237,20 +235,18 @@ def test_a_day_is_the_same_level_however_it_is_held():
     frames = [pd.DataFrame({"day": stamps}), pd.DataFrame({"day": stamps.date})]
     frames.append(pl.DataFrame({"day": list(stamps.date)}))
     for training in frames:
-        spec = build_design(
-            "y ~ C(day) + (1|day)", training, reference={"day": stamps.date[1]}
-        ).spec
+        spec = build_design("y ~ C(day)", training, reference={"day": stamps.date[1]}).spec
         for new in frames:
-            design = spec.build(new, group_effects="new")
-            assert design.groups["day"].codes.tolist() == [0, 1, 2]
+            design = spec.build(new)
+            assert groups(predictor("y ~ (1|day)", training), new).codes.tolist() == [0, 1, 2]
             assert design.matrix.toarray().tolist() == [[1, 0], [0, 0], [0, 1]]
 
 
 def test_a_group_that_changed_precision_is_not_taken_as_new():
     doses = pd.DataFrame({"dose": [0.1, 0.2, 0.1, 0.2]})
-    spec = build_design("y ~ (1|dose)", doses.astype("float32")).spec
+    learned = predictor("y ~ (1|dose)", doses.astype("float32"))
     with pytest.raises(ValueError, match="between float32 and float64"):
-        spec.build(doses, group_effects="new")
+        groups(learned, doses)
 
 
 def test_a_polars_categorical_has_only_its_own_levels():

@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pyrocount.design import DesignSpec, build_design, check_reference
+from tests.design.helpers import predictor
 
 GRID = pd.DataFrame(itertools.product("pq", "uvw", [1.0, 2.0, 4.0]), columns=["a", "b", "x"])
 X = np.array([1.0, 2, 4, 7, 11, 16, 22, 29])
@@ -202,7 +203,7 @@ def test_any_text_gives_a_design_or_a_value_error():
     built = 0
     for _ in range(3000):
         with contextlib.suppress(ValueError):
-            design = build_design(f"y ~ {phrase(3)}", GRID, fixed_only=True)
+            design = build_design(f"y ~ {phrase(3)}", GRID)
             built += 1
             assert np.isfinite(design.matrix.toarray()).all()
     assert built > 200
@@ -272,12 +273,11 @@ def test_offsets_groups_and_what_the_spec_exposes():
     design = build_design(formula, data, reference={"b": "v"})
     spec = reloaded(design.spec)
     assert_allclose(design.offset, np.log(2) + data.x)
-    assert_array_equal(design.groups["class"].codes, data["class"])
     assert spec.outcome == "n claims"
-    assert spec.groups == {"class": (0, 1, 2, 3), "a": ("p", "q")}
+    assert [bar.groups for bar in spec.special] == [(("class",),), (("a",),)]
     assert spec.factors == {"b": (("u", "v", "w"), "v")}
     assert spec.labels == ("x", "b[u]", "b[w]", "x:b[u]", "x:b[w]")
-    assert spec.columns == ("x", "b", "t.1", "class", "a")
+    assert spec.columns == ("x", "b", "t.1")
     assert [(t.label, t.columns) for t in spec.terms[1:]] == [
         ("b", range(1, 3)),
         ("x:b", range(3, 5)),
@@ -311,7 +311,7 @@ def test_bad_references():
         ("y ~ (a + b)^0.5", "crosses terms"),
         ("y ~ x | a", 'gate="~ z"'),
         ("y ~ . - xx", "removes 'xx'"),
-        ("y ~ np.mean(x)", r"np.mean\(\) is not a known function"),
+        ("y ~ np.mean(x)", r"np.mean\(x\) is not a known function"),
         ("y ~ s(x):a", "not a known function"),
         ("y ~ x * (1|a)", "added alone"),
         ("y ~ (1|a) * x", "added alone"),
@@ -331,8 +331,6 @@ def test_bad_references():
         ("y ~ bs(x, df=3, df=4)", "given twice"),
         ("y ~ I(x.sum())", "not a known function"),
         ("y ~ I(x[0])", "'\\['"),
-        ("y ~ (x|a)", "random intercept"),
-        ("y ~ (1|a/b)", "join several columns"),
         ("y ~ x:offset(x)", "term of its own"),
         ("y ~ log(bs(x))", "term of its own"),
         ("y ~ C(a, 1)", "reference="),
@@ -353,7 +351,7 @@ def test_bad_references():
 )
 def test_formulas_outside_the_language(formula, message):
     with pytest.raises(ValueError, match=message):
-        build_design(formula, GRID)
+        predictor(formula, GRID)
 
 
 def test_code_is_run_neither_at_build_nor_at_load(tmp_path):

@@ -13,8 +13,8 @@ DATA = pd.DataFrame({"x": [1.0, 2, 4, 9], "a": list("pqpq"), "b": [2, 1, 1, 1]})
 
 
 def special(summands):
-    design = build_design(f"y ~ x + {summands}", DATA, fixed_only=True)
-    assert design.spec.labels == design.spec.columns == ("x",) and design.groups == {}
+    design = build_design(f"y ~ x + {summands}", DATA)
+    assert design.spec.labels == design.spec.columns == ("x",)
     return DesignSpec.from_dict(json.loads(json.dumps(design.spec.to_dict()))).special
 
 

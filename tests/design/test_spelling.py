@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
 from pyrocount.design import DesignSpec, Frame, build_design, read_numbers
+from tests.design.helpers import groups, predictor
 
 TWINS = [
     ("North", "north"),
@@ -26,10 +27,9 @@ def test_levels_that_look_alike(pair, frame):
     data = frame({"g": [*pair, "South"] * 2})
     for formula in ("y ~ g", "y ~ (1|g)"):
         with pytest.raises(ValueError, match=r"look alike.*C\(g\)") as error:
-            build_design(formula, data)
+            predictor(formula, data)
         assert all(ascii(level) in str(error.value) for level in pair)
-    design = build_design("y ~ C(g) + (1|C(g))", data)
-    assert design.matrix.shape == (6, 2) and len(design.groups["g"].levels) == 3
+    assert predictor("y ~ C(g) + (1|C(g))", data).on(data).matrix.shape == (6, 2 + 3)
 
 
 def test_without_a_formula_a_categorical_may_have_them():
@@ -45,9 +45,9 @@ def test_a_blank_cell_is_missing(cell, frame):
     data, message = frame({"g": ["a", "b", cell, "a"]}), "'g' is missing in row 2"
     for formula in ("y ~ g", "y ~ C(g)", "y ~ (1|g)", "y ~ I(g == 'a')"):
         with pytest.raises(ValueError, match=message):
-            build_design(formula, data)
+            predictor(formula, data)
         with pytest.raises(ValueError, match=message):
-            build_design(formula, data[:2]).spec.build(data, "new")
+            predictor(formula, data[:2]).on(data, "new")
 
 
 def test_a_saved_blank_level_is_still_read():
@@ -63,7 +63,7 @@ def test_a_missing_value_spelled_out(cell):
         build_design("y ~ g", data)
     assert build_design("y ~ C(g)", data).matrix.shape == (6, 2)
     with pytest.raises(ValueError, match="is missing in rows 2, 5"):
-        build_design("y ~ (1|g)", {"g": ["east", "west"]}).spec.build(data, "new")
+        predictor("y ~ (1|g)", {"g": ["east", "west"]}).on(data, "new")
 
 
 @pytest.mark.parametrize("levels", [["EU", "NA", "SA"], ["None", "Some"], ["1", "2", "3", "4A"]])
@@ -104,9 +104,9 @@ def test_numbers_with_a_stray_cell_show_it(numbers, cell):
     ],
 )
 def test_a_known_group_in_disguise_is_not_new(known, new, message):
-    spec = build_design("y ~ (1|g)", {"g": known}).spec
+    learned = predictor("y ~ (1|g)", {"g": known})
     with pytest.raises(ValueError, match=message):
-        spec.build({"g": new}, "new")
+        groups(learned, {"g": new})
 
 
 def test_groups_that_are_new():
@@ -115,9 +115,7 @@ def test_groups_that_are_new():
         ("y ~ (1|g)", [1, 5], [1.5, 5.0]),
         ("y ~ (1|C(g))", ["aB", "x"], ["ab", "x"]),
     ]:
-        codes, levels = (
-            build_design(formula, {"g": known}).spec.build({"g": new}, "new").groups["g"]
-        )
+        codes, levels = groups(predictor(formula, {"g": known}), {"g": new})
         assert codes[0] == 2 and [levels[at] for at in codes] == new
 
 
@@ -127,13 +125,13 @@ def test_a_zoned_time_is_one_group_however_it_is_held():
     frames += [pl.from_pandas(frame) for frame in frames]
     frames.append(Frame(frames[2]).select(["day"]))
     for training in frames:
-        spec = build_design("y ~ (1|day)", training).spec
+        learned = predictor("y ~ (1|day)", training)
         for new in frames:
-            assert spec.build(new, "new").groups["day"].codes.tolist() == [0, 1, 2]
+            assert groups(learned, new).codes.tolist() == [0, 1, 2]
     unzoned = {"day": days.dt.tz_localize(None)}
     for training, new in ((unzoned, frames[2]), (frames[2], unzoned)):
         with pytest.raises(ValueError, match=r"changed type.*time zone"):
-            build_design("y ~ (1|day)", training).spec.build(new, "new")
+            groups(predictor("y ~ (1|day)", training), new)
 
 
 @pytest.mark.parametrize("form", ["bsr", "coo", "csc", "csr", "dia", "dok", "lil"])
