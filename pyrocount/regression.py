@@ -323,6 +323,10 @@ class GLM:
         """The posterior given other rows, under the priors that were chosen for all of them."""
         return fitting.fit(self.spec, rows, self.prior, settings)[0]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds only the columns that the model reads."""
+        return vars(self) | {"_source": self._data}
+
     def __repr__(self) -> str:
         spec, rows = self.spec, f"{len(self.rows):,}"
         if self._shards is not None:

@@ -135,5 +135,6 @@ def test_a_model_pickles_for_pyros_parallel_chains():
     model = model_of("zip")
     model()
     values = {"intercept": 0.0, "coef": [0.01, 0.1, 0.2], "gate": 0.3}
-    copy = pickle.loads(pickle.dumps(model))
+    copy = pickle.loads(pickled := pickle.dumps(model))
+    assert b"total_amount" not in pickled
     assert log_likelihood(copy, **values) == log_likelihood(model, **values)
