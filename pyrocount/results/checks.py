@@ -15,6 +15,7 @@ from pyrocount.glm import Outcome, Rows
 from pyrocount.kernels.bridge import evaluate
 from pyrocount.kernels.streams import generator
 from pyrocount.results import draws, mixture, predictions, ranking, recorded, small_counts
+from pyrocount.results.autocorrelation import lag_one
 from pyrocount.results.blocks import log_mean_exp
 from pyrocount.results.sweep import Sweep, column, log_prob_zero, means
 from pyrocount.results.tables import tails
@@ -181,13 +182,24 @@ def _log_far_tail(sweep: Sweep, side: int, share: np.ndarray) -> np.ndarray:
     return sweep.collect(tail)[0]
 
 
-def check(sweep: Sweep, prob: float, by: Any = None, data: Any = None) -> pd.DataFrame:
-    if by is not None:
-        (name, own), sweep = _levels(sweep, by, data), informative(sweep)
-        return pd.concat(
-            {x: check(sweep.take(rows), prob) for x, rows in own.items()}, names=[name]
-        )
-    levels, sweep = tails(prob), cases(sweep)
+def check(
+    sweep: Sweep, prob: float, by: Any = None, data: Any = None, along: Any = None
+) -> pd.DataFrame:
+    times = None
+    if along is not None:
+        times = draws.groups(along, data, len(sweep), "along")[1][sweep.rows.informative()]
+    if by is None:
+        return _check(informative(sweep), prob, times)
+    (name, own), sweep = _levels(sweep, by, data), informative(sweep)
+    tables = {
+        level: _check(sweep.take(rows), prob, None if times is None else times[rows])
+        for level, rows in own.items()
+    }
+    return pd.concat(tables, names=[name])
+
+
+def _check(rows: Sweep, prob: float, times: np.ndarray | None) -> pd.DataFrame:
+    levels, sweep = tails(prob), cases(rows)
     weights = case_weights(sweep)
 
     def statistics(block: Outcome, run: slice) -> np.ndarray:
@@ -205,6 +217,10 @@ def check(sweep: Sweep, prob: float, by: Any = None, data: Any = None) -> pd.Dat
         total[:2] += part[:2]
         total[2] = np.maximum(total[2], part[2])
     total[1] /= weights.sum()
+    names = ["zeros", "dispersion", "maximum"]
+    if times is not None and len(np.unique(times)) > 2:
+        names.append("autocorrelation")
+        total = np.vstack([total, lag_one(rows.jointly(), times, case_weights(rows))[None]])
     observed, replicated = total[:, 0], total[:, 1]
     tied = np.isclose(replicated, observed, rtol=1e-12, atol=0)
     sides = [((replicated - observed) * sign > 0) | tied for sign in (-1, 1)]
@@ -212,7 +228,7 @@ def check(sweep: Sweep, prob: float, by: Any = None, data: Any = None) -> pd.Dat
     lower, predicted, upper = np.quantile(replicated, (levels[0], 0.5, levels[1]), 1)
     columns = {"observed": np.median(observed, 1), "predicted": predicted}
     columns |= {"lower": lower, "upper": upper, "p_value": p_value}
-    index = pd.Index(["zeros", "dispersion", "maximum"], name="statistic")
+    index = pd.Index(names, name="statistic")
     return pd.DataFrame(columns | {"misfit": p_value < MISFIT_LEVEL}, index)
 
 

@@ -263,6 +263,7 @@ class Fit:
         data: Any = None,
         *,
         by: Any = None,
+        along: Any = None,
         prob: float = 0.9,
         num_draws: int | None = None,
         **inputs: Unpack[Inputs],
@@ -271,10 +272,11 @@ class Fit:
 
         Args:
             by: A column's name, or a label per row, to check each level apart.
+            along: A column's name, or a time per row, for the residuals' autocorrelation along it.
             num_draws: The number of replicates; by default up to 1,000.
         """
         sweep = self._sweep(data, inputs, self._at_most(1000, num_draws))
-        return checks.check(sweep, prob, by, self._frame(data))
+        return checks.check(sweep, prob, by, self._frame(data), along)
 
     def loo(self, *, refit: bool = True) -> Any:
         """Leave-one-out cross-validation, as ArviZ's pointwise result.
