@@ -71,7 +71,7 @@ class Clock(NamedTuple):
             )
         if abs(steps).max() > MAX_STEPS:
             raise ValueError(
-                f"Column {name!r} has the time {times[abs(steps).argmax()]!r}, which is over "
+                f"Column {name!r} has the time {times[int(abs(steps).argmax())]!r}, which is over "
                 f"{MAX_STEPS:,} steps of {self.text} from the first. Correct or round the times."
             )
         return steps.astype(np.int64)
