@@ -29,12 +29,13 @@ def new_axes(ax: Axes | None, height: float = 4.0) -> Axes:
     return ax
 
 
-def finish(ax: Axes, title: str, x: str, y: str) -> Axes:
+def finish(ax: Axes, title: str, x: str, y: str, has_bars: bool = False) -> Axes:
     ax.set_title(title, **PLAIN)
     ax.set_xlabel(x, **PLAIN)
     ax.set_ylabel(y, **PLAIN)
     if ax.get_legend_handles_labels()[0]:
-        for text in ax.legend(frameon=False).get_texts():
+        room = (0, 0.25, 1, 0.75) if has_bars else None
+        for text in ax.legend(frameon=False, bbox_to_anchor=room).get_texts():
             text.set(**PLAIN)
     return ax
 
@@ -71,6 +72,19 @@ def log_scale(ax: Axes, which: str) -> None:
     )
     axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: number(value)))
     axis.set_minor_locator(ticker.NullLocator())
+
+
+def spread_out(ax: Axes, values: np.ndarray) -> None:
+    """An x axis on which skewed values do not huddle: logarithmic, or nearly so if some are 0."""
+    if is_skewed(values):
+        log_scale(ax, "x")
+    elif values.min() == 0 and values.any() and is_skewed(positive := values[values > 0]):
+        middle = np.median(positive)
+        ax.set_xscale("asinh", linear_width=middle / 2)
+        steps = np.outer(10.0 ** (np.floor(np.log10(middle)) + np.arange(-1, 20)), (1, 3)).ravel()
+        ax.set_xticks([0, *steps[(steps > middle / 4) & (steps <= values.max())]])
+        ax.set_xticks([], minor=True)
+        ax.xaxis.set_major_formatter(lambda x, _: number(x))
 
 
 def is_skewed(values: np.ndarray) -> bool:

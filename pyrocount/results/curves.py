@@ -61,14 +61,14 @@ def plot_effect(
     groups = [term for term in spec.terms if term.is_grouping]
     modes = {t.label: "new" if names & t.levels.keys() else "zero" for t in groups}
     held = source.typical(names, modes)
-    if spec.bounds and sweep is None:
-        raise ValueError("The model has bounds: pass data with the outcome and every column.")
-    columns = {} if sweep is None else bounds_of(sweep.rows.columns)
-    bounds = {name: _median(values) for name, values in columns.items()}
+    limits = (
+        {} if sweep is None else {x: sweep.rows.columns[x] for x in bounds_of(sweep.rows.columns)}
+    )
+    bounds = {name: _median(values) for name, values in limits.items()}
 
     ax, rows = axes.new_axes(ax, 4.4), None if sweep is None else Experience.of(sweep)
     at = np.array(x.grid.values, float) if x.grid.is_number else np.arange(len(x.grid))
-    is_log, drawn = x.grid.is_number and axes.is_skewed(x.rows), []
+    drawn = []
     count = len(split.grid) if split else 1
     for i in range(count):
         setting = held | {x.grid.name: list(x.grid.values)}
@@ -90,21 +90,22 @@ def plot_effect(
     if rows is not None:
         ax.plot([], [], "x", color=axes.DATA, markersize=5, label="Observed, adjusted for the rest")
 
-    if is_log:
-        axes.log_scale(ax, "x")
-    if not x.grid.is_number:
+    if x.grid.is_number:
+        axes.spread_out(ax, x.rows)
+    else:
         axes.name_ticks(ax.xaxis, x.grid.labels)
         ax.set_xlim(-0.5, len(at) - 0.5)
     if axes.is_skewed(np.ravel(drawn)):
         axes.log_scale(ax, "y")
     if rows is not None:
-        axes.exposure_bars(ax, spec, *_bars(x, rows, is_log))
+        axes.exposure_bars(ax, spec, *_bars(x, rows, ax))
     facts = [f"{name} = {axes.value(value)}" for name, value in (held | bounds).items()]
     facts += [f"no effect of {label}" for label, mode in modes.items() if mode == "zero"]
-    note = textwrap.wrap(f"Held fixed: {', '.join(facts)}" if facts else "", 75, max_lines=3)
+    unbroken = ", ".join(fact.replace(" ", "\N{NO-BREAK SPACE}") for fact in facts)
+    note = textwrap.wrap(f"Held fixed: {unbroken}" if facts else "", 70, max_lines=3)
     title = f"Effect of {x.grid.name}: median and {100 * prob:g}% interval"
-    across = "\n".join([x.grid.name, *note])
-    return axes.finish(ax, title, across, f"Expected {axes.rate_name(spec)}")
+    across = "\n".join([x.grid.name, *note]).replace("\N{NO-BREAK SPACE}", " ")
+    return axes.finish(ax, title, across, f"Expected {axes.rate_name(spec)}", rows is not None)
 
 
 def _draw(ax: Axes, at: np.ndarray, points: np.ndarray, is_curve: bool, style: dict) -> None:
@@ -148,17 +149,19 @@ def _observed(
     ax.plot(centres, heights, "x", color=color, markersize=5 if len(centres) <= 40 else 2)
 
 
-def _bars(x: _Varied, rows: Experience, is_log: bool) -> tuple[np.ndarray, np.ndarray, Any]:
+def _bars(x: _Varied, rows: Experience, ax: Axes) -> tuple[np.ndarray, np.ndarray, Any]:
     """Their centres, heights and widths."""
     values, size = x.rows[rows.live], len(x.grid)
     if not x.grid.is_number:
         return np.arange(size), np.bincount(values + 1, rows.volume, size + 1)[1:], 0.8
-    points = np.array(x.grid.values, float)
-    if size <= 2 * _BINS and len(pd.unique(values)) <= size and not is_log:
+    points, is_linear = np.array(x.grid.values, float), ax.get_xscale() == "linear"
+    if is_linear and np.ptp(points) <= 2 * _BINS * np.diff(points).min():
         volume = np.bincount(grids.nearest(points, values), rows.volume, size)
         return points, volume, 0.8 * np.diff(points).min()
-    edges = (np.geomspace if is_log else np.linspace)(points[0], points[-1], 2 * _BINS + 1)
-    if not is_log and not (values % 1).any():  # as many whole numbers in each
+    scale = ax.xaxis.get_transform()
+    edges = scale.inverted().transform(np.linspace(*scale.transform(points[[0, -1]]), 2 * _BINS))
+    edges[[0, -1]] = points[[0, -1]]
+    if is_linear and not (values % 1).any():  # as many whole numbers in each
         step = np.ceil(edges[1] - edges[0])
         edges = np.arange(points[0] - 0.5, points[-1] + step, step)
     volume = np.histogram(values, edges, weights=rows.volume)[0]

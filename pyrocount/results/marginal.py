@@ -13,7 +13,6 @@ import pandas as pd
 
 from pyrocount.design import Frame
 from pyrocount.glm import ModelSpec, Rows
-from pyrocount.glm.bounds import bounds_of
 from pyrocount.results import checks, draws, grids, predictions, rating
 from pyrocount.results.blocks import check_size, quantiles
 from pyrocount.results.grids import Grid
@@ -58,7 +57,7 @@ class Population:
         kept = [name for name in table if name not in replaced]
 
         weights, rows = sweep.weights / sweep.weights.sum(), sweep.rows.replace(y=None)
-        multiplies = rating.obstacle(spec, sweep.samples) is None and not bounds_of(rows.columns)
+        multiplies = rating.obstacle(spec, sweep.samples, rows) is None
         if multiplies:
             weights = weights if rows.exposure is None else weights * rows.exposure
             rows = rows.replace(exposure=None, weights=None)

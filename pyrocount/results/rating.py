@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,7 +17,8 @@ import torch
 from pyrocount import design
 from pyrocount.design import Evaluator, Frame
 from pyrocount.design.spec import products
-from pyrocount.glm import ModelSpec
+from pyrocount.glm import ModelSpec, Rows
+from pyrocount.glm.bounds import bounds_of
 from pyrocount.glm.outcome import assemble
 from pyrocount.results import grids, ranking
 from pyrocount.results.blocks import BLOCK_VALUES, quantiles, runs
@@ -43,10 +45,13 @@ class _Entries:
     codes: np.ndarray | None
 
 
-def obstacle(spec: ModelSpec, samples: Samples) -> str | None:
+def obstacle(spec: ModelSpec, samples: Samples, rows: Rows | None) -> str | None:
     """Why the expected outcome is not a constant × exposure × exp(predictor), if it is not."""
-    if spec.bounds:
-        return "truncation or censoring changes each row's mean by a different factor"
+    if spec.bounds if rows is None else bounds_of(rows.columns):
+        return (
+            "its bounds change each row's mean by a different factor (truncated=(None, None) and "
+            "censored=(None, None) leave them out)"
+        )
     centre = samples.centre(spec)
     plain = _mean(spec, centre)
     for name, own in spec.predictors.items():
@@ -81,7 +86,7 @@ def rating_table(
     """``sweep`` has the rows of ``data`` with their outcomes, if there are any."""
     levels, at, centre = tails(prob), grids.read_at(spec, at), samples.centre(spec)
     grids.require_names(spec, "rating_table")
-    if reason := obstacle(spec, samples):
+    if reason := obstacle(spec, samples, None if sweep is None else sweep.rows):
         raise ValueError(
             f"This model cannot be a table of relativities that multiply: {reason}. "
             "marginal() and contrast() give its effects on the outcome's scale."
@@ -102,7 +107,8 @@ def rating_table(
     tables: dict[str, pd.DataFrame] = {}
     for part in parts:
         point, draws = ((_mean(spec, x) if part is base else 1.0) for x in (centre, samples))
-        label = part.label if part.label not in tables else f"{part.label} ({len(tables)})"
+        names = itertools.chain([part.label], (f"{part.label} ({i})" for i in itertools.count(2)))
+        label = next(name for name in names if name not in tables)
         lower, upper = np.hstack([quantiles(x * draws, levels) for x in _ratios(part, samples)])
         columns: dict[str, Any] = {"term": label, "level": pd.Series(part.levels, dtype=object)}
         columns |= {"relativity": np.vstack([*_ratios(part, centre)])[:, 0] * point}

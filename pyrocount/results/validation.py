@@ -67,7 +67,7 @@ def actual_expected(
     ax.vlines(at, lower, expected + margin, axes.MODEL, alpha=0.3, linewidth=5, label=band)
     axes.name_ticks(ax.xaxis, labels)
     axes.exposure_bars(ax, sweep.spec, at, volume, 0.8)
-    return axes.finish(ax, "Actual against expected", name, axes.rate_name(sweep.spec))
+    return axes.finish(ax, "Actual against expected", name, axes.rate_name(sweep.spec), True)
 
 
 def _variances(sweep: Sweep) -> np.ndarray:

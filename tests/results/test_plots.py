@@ -15,6 +15,8 @@ PLOTS = {
     "residuals": lambda fit, **kw: fit.plot_residuals(**kw),
     "residuals by mean": lambda fit, **kw: fit.plot_residuals(against="mean", **kw),
     "effect": lambda fit, **kw: fit.plot_effect("x", **kw),
+    "actual against expected": lambda fit, **kw: fit.plot_actual_expected("x", **kw),
+    "double lift": lambda fit, **kw: fit.plot_double_lift(fit, **kw),
     "lift": lambda fit, **kw: fit.plot_lift(**kw),
 }
 
@@ -105,12 +107,46 @@ def test_lift_keeps_equal_predictions_together():
     assert_allclose(line(ax, "Predicted")[1], sorted(totals.y / totals.e), rtol=0.03)
 
 
+def test_validation_charts_show_the_totals():
+    data, fit = fitted("poisson")
+    data = data.assign(model=fit.predict_point(), flat=data.e * data.y.sum() / data.e.sum())
+    totals = data.groupby("area")[["y", "e", "model"]].sum()
+    ax = fit.plot_actual_expected("area", ax=blank())
+    assert_allclose(line(ax, "Observed")[1], totals.y / totals.e)
+    assert_allclose(line(ax, "Predicted")[1], totals.model / totals.e)
+    assert_allclose([bar.get_height() for bar in ax.figure.axes[1].patches], totals.e)
+
+    ordered = data.iloc[np.argsort(data.model / data.e)][["e", "y"]].cumsum()
+    x, y = fit.plot_lorenz(ax=blank()).lines[0].get_xydata().T
+    assert_allclose(
+        y[1:], np.interp(x[1:] * data.e.sum(), ordered.e, ordered.y) / data.y.sum(), atol=1e-12
+    )
+
+    ax = fit.plot_double_lift("flat", data, bins=4, ax=blank())
+    assert_allclose(line(ax, "The other")[1], data.y.sum() / data.e.sum())
+    assert_allclose(line(ax, "Observed")[1], line(fit.plot_lift(bins=4, ax=blank()), "Observed")[1])
+
+
+def test_an_effect_by_a_second_column_and_through_expressions():
+    data = simulate("poisson", 400, seed=1)
+    fit = quick(GLM('y ~ cut(x, 3) + I(area == "B")', data, "poisson", exposure="e"), "map")
+    ax = fit.plot_effect("x", by="area", ax=blank())
+    assert [label.get_text()[0] for label in ax.get_xticklabels()] == ["("] * 3
+    bands = {"x": [data.x.min(), 0, data.x.max()], "area": "B", "e": 1}
+    assert_allclose(line(ax, "area = B")[1], fit.predict(bands)["median"])
+    ax = fit.plot_effect("area", ax=blank())
+    assert "Held fixed: x = " in ax.get_xlabel()
+    ratios = data.y.groupby(data.area).sum() / fit.predict_point().groupby(data.area).sum()
+    assert_allclose(ax.lines[1].get_ydata(), ax.lines[0].get_ydata() * ratios)
+
+
 def test_dollar_signs_are_not_mathematics():
     odd = r"$\nothing{$"
     data = simulate("poisson", 60, seed=1).assign(area=["$0_$", "$1^$", "$2^^$"] * 20)
     data = data.rename(columns={"y": odd, "area": "$_$"})
     fit = quick(GLM(f"`{odd}` ~ x + `$_$`", data, family="poisson"))
     axes = [plot(fit, ax=blank()) for plot in PLOTS.values()]
+    axes += [fit.plot_effect("x", by="$_$", ax=blank())]
     axes += [fit.plot_residuals(against="$_$", ax=blank()), fit.plot_effect("$_$", ax=blank())]
     for ax in axes:
         ax.figure.draw_without_rendering()  # raises if it parses them

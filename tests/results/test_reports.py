@@ -80,6 +80,15 @@ def test_a_gate_with_a_formula_is_no_table():
         model("area + age", "zip", gate="~ area").rating_table()
 
 
+def test_bounds_are_no_table_and_are_in_a_marginal_mean():
+    data = book().assign(y=book().y.clip(upper=6))
+    fit = quick(GLM("y ~ area + age", data, "poisson", exposure="e", censored=(None, 6)), "map")
+    with pytest.raises(ValueError, match="bounds"):
+        fit.rating_table()
+    assert len(fit.rating_table(censored=(None, None))) == 16
+    assert_allclose(fit.marginal("area").loc["B"], points(by_hand(fit, data, area="B")))
+
+
 def test_cells_that_are_1_by_construction_are_bases():
     table = model("area * young + log(age)").relativities()
     assert table.base.equals((table.lower == 1) & (table.upper == 1))
@@ -191,3 +200,11 @@ def test_a_quote_from_a_weighted_model_suggests_a_weight_of_1():
     weighted = GLM("y ~ x", simulate("gamma", 50, seed=1), family="gamma", weights="e")
     with pytest.raises(ValueError, match="weights=1"):
         weighted.spec.rows({"x": 0})
+
+
+@pytest.mark.parametrize("term", ["(age|site)", "s(age, k=4, by=area)", "ar1(site, by=area)"])
+def test_special_terms_are_in_the_table(term):
+    fit = quick(GLM(f"y ~ {term}", book(), family="poisson"), "map")
+    table = fit.rating_table()
+    total = table.exposure @ np.log(table.relativity)
+    assert total == pytest.approx(np.log(fit.predict_point()).sum(), rel=1e-11)
