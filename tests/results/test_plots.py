@@ -124,7 +124,8 @@ def test_validation_charts_show_the_totals():
 
     ax = fit.plot_double_lift("flat", data, bins=4, ax=blank())
     assert_allclose(line(ax, "The other")[1], data.y.sum() / data.e.sum())
-    assert_allclose(line(ax, "Observed")[1], line(fit.plot_lift(bins=4, ax=blank()), "Observed")[1])
+    quarters = data.groupby((ordered.e - data.e / 2) // (data.e.sum() / 4))[["y", "e"]].sum()
+    assert_allclose(line(ax, "Observed")[1], quarters.y / quarters.e)
 
 
 def test_an_effect_by_a_second_column_and_through_expressions():
