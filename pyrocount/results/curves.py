@@ -61,9 +61,9 @@ def plot_effect(
     groups = [term for term in spec.terms if term.is_grouping]
     modes = {t.label: "new" if names & t.levels.keys() else "zero" for t in groups}
     held = source.typical(names, modes)
-    limits = (
-        {} if sweep is None else {x: sweep.rows.columns[x] for x in bounds_of(sweep.rows.columns)}
-    )
+    if spec.bounds and sweep is None:
+        raise ValueError("The model has bounds: pass data with the outcome and every column.")
+    limits = {} if sweep is None else bounds_of(sweep.rows.columns)
     bounds = {name: _median(values) for name, values in limits.items()}
 
     ax, rows = axes.new_axes(ax, 4.4), None if sweep is None else Experience.of(sweep)
