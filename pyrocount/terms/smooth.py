@@ -187,7 +187,9 @@ class Smooth(Term):
         if priors.is_given(sd):
             priors.set(sd, priors.own(sd, POSITIVE, count))
         else:
-            priors.set(sd, in_units(make(dist.Exponential, 1 / EFFECT_SD), count))
+            peak = max(priors.rows.gather(self._peak(columns.matrices[coef]))) or 1.0
+            default = make(dist.Exponential, peak / EFFECT_SD)
+            priors.set(sd, in_units(default, count, -np.log(peak)))
         # As for fixed terms, the columns are measured where the outcomes lie.
         rows, variance = priors.rows, np.ones(self.size)
         if rows.positives > 1:
@@ -197,6 +199,17 @@ class Smooth(Term):
         variance = np.where(variance > overlap.DEPENDENT, np.minimum(variance, 1), 1)
         is_straight = np.tile(~self._penalties.any(0), self._n_curves)
         priors[coef] = real(is_straight * variance / EFFECT_SD**2)
+
+    def _peak(self, matrix: DesignMatrix) -> float:
+        """The curved part's largest prior sd at any row, if each sd is 1.
+
+        In the tail of a skewed column it can be 100, where an sd of 1 would allow absurd rates.
+        """
+        precision = np.tile(self._penalties.sum(0), self._n_curves)
+        variance = np.divide(1, precision, out=np.zeros(self.size), where=precision > 0)
+        if matrix.sparse is not None:
+            return float(np.sqrt(np.max(matrix.sparse.power(2) @ variance)))
+        return float(np.sqrt(np.einsum("j,ji,ji->i", variance, matrix.dense, matrix.dense).max()))
 
     def sample(self, priors: Priors) -> dict[str, Tensor]:
         name, coef = self.name("sd"), self.name("coef")

@@ -101,6 +101,15 @@ def test_the_sd_is_the_root_mean_square_of_the_curved_part():
     assert np.sqrt(np.mean(curved**2)) == pytest.approx(0.3, rel=0.1)  # 5 standard errors
 
 
+def test_the_default_prior_bounds_the_swing_in_a_long_tail():
+    data = portfolio().assign(x=np.random.default_rng(0).lognormal(0, 1.5, 150))
+    model = model_of("poisson", "s(x)", data)
+    (term,), sites = model.spec.terms, model.prior.sites
+    draws = np.array([term.sample(sites)["s(x)_coef"].numpy() for _ in range(1000)])
+    swing = abs(columns_of(term, data)[:, 1:] @ draws[:, 1:].T).mean(1).max()
+    assert swing == pytest.approx(2.5 * np.sqrt(2 / np.pi), rel=0.25)  # 5 standard errors
+
+
 def test_the_compiled_density_is_pyros_without_an_intercept_or_with_its_own_prior():
     assert_equals_pyro(model_of("poisson", "0 + area + s(x)"))
     priors = {"intercept": dist.Normal(0, 1), "te(x, w)_sd": dist.HalfNormal(1)}
