@@ -24,6 +24,8 @@ from pyrocount import GLM, ConvergenceWarning
 
 # The default priors follow the outcome, so a calibration needs fixed ones.
 SHARED = {"intercept": dist.Normal(0.5, 0.7), "coef": dist.Normal(0.0, 0.4)}
+SPREAD = dist.HalfNormal(0.4)
+RING = {site: [(site - 1) % 6, (site + 1) % 6] for site in range(6)}
 CASES = {
     "tweedie": (
         "y ~ x + area",
@@ -56,6 +58,10 @@ CASES = {
         {"family": "nb2"},
         {"concentration": dist.LogNormal(1.0, 1.0), "site_sd": dist.HalfNormal(0.7)},
     ),
+    "slopes": ("y ~ x + (x||site)", {}, dict.fromkeys(["site_sd", "site_x_sd"], SPREAD)),
+    "ar1": ("y ~ x + ar1(site)", {}, {"site_sd": SPREAD}),
+    "rw": ("y ~ x + rw(site)", {}, {"site_sd": SPREAD}),
+    "bym2": ("y ~ x + bym2(site)", {"graphs": {"site": RING}}, {"site_sd": SPREAD}),
 }
 BINS, KEPT, THINNING = 10, 99, 8
 

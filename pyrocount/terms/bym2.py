@@ -25,7 +25,7 @@ from torch import Tensor
 from pyrocount.design import Bar, Call, Frame, Grouping
 from pyrocount.design.gather import Gather
 from pyrocount.terms.base import Columns, Term
-from pyrocount.terms.fields import Field, _Solve, standard_normal
+from pyrocount.terms.fields import Field, SparseSolve, standard_normal
 from pyrocount.terms.graph import Graph, read_graph, symmetric_lu
 from pyrocount.terms.group import by_level
 from pyrocount.terms.priors import POSITIVE, Priors, make
@@ -66,7 +66,7 @@ class Intrinsic:
 
     def from_raw(self, raw: Tensor) -> Tensor:
         lu, root = self._factors
-        return _Solve.apply(lu, root @ raw)
+        return SparseSolve.apply(lu, root @ raw)
 
 
 class Convolution(Field):

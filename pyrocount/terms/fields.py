@@ -142,7 +142,7 @@ class LinearNormal(FromRaw):
         log_volume = np.log(abs(lu.U.diagonal())).sum() / 2 + self.scale.log().sum().item()
 
         def shortest(value: Tensor) -> Tensor:
-            return _Solve.apply(lu, torch.nn.functional.pad(value, (length, 0)))[..., :length]
+            return SparseSolve.apply(lu, torch.nn.functional.pad(value, (length, 0)))[..., :length]
 
         if size > DENSE_LIMIT:
             return shortest, log_volume
@@ -150,7 +150,7 @@ class LinearNormal(FromRaw):
         return lambda value: value @ matrix, log_volume
 
 
-class _Solve(torch.autograd.Function):
+class SparseSolve(torch.autograd.Function):
     """A symmetric system, from its sparse LU factors."""
 
     @staticmethod
@@ -161,4 +161,4 @@ class _Solve(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
-        return None, _Solve.apply(ctx.lu, grad)
+        return None, SparseSolve.apply(ctx.lu, grad)

@@ -93,7 +93,7 @@ def test_a_new_process_predicts_the_same(file):
     assert json.loads(printed) == fit.predict(new, group_effects="new").values.tolist()
 
 
-@pytest.mark.parametrize("name", ["v1_zinb", "v1_tweedie"])
+@pytest.mark.parametrize("name", ["v1_zinb", "v1_tweedie", "v2_terms"])
 def test_files_of_every_release_still_open(name):
     """Never replace these files; add some with each new format version.
 
