@@ -23,7 +23,7 @@ class QuasiPoisson(ScaledPoisson):
 
     name = "quasipoisson"
     parameters = {"dispersion": replace(DISPERSION, intercept_sd=None)}
-    support = constraints.ZERO_OR_POSITIVE
+    support: Any = constraints.ZERO_OR_POSITIVE
     has_density = False
     power = 1
 
