@@ -22,7 +22,7 @@ from timing import PEER_PYTHON, Timing, against, race
 
 from pyrocount import GLM, sample_posterior, to_arviz
 from pyrocount.design.gather import alone
-from pyrocount.terms.overlap import Layout
+from pyrocount.terms.overlap import ColumnRanges
 
 FAMILIES = "poisson", "nb2", "zip", "zinb", "tweedie", "gamma", "inverse_gaussian"
 SIZES = {"nuts": (700, 6_000), "svi": (700, 20_000), "laplace": (700, 20_000, 300_000)}
@@ -55,10 +55,10 @@ def generated(family, n, kind=""):
 def problem_of(model, columns, fit):
     """What the peers get. Where one cannot learn a parameter, it takes our estimate."""
     (matrix, *groups), rows = model.rows.predictors["mean"].matrices.values(), model.rows
-    layout = Layout.of(matrix, np.ones(len(rows)), alone)
+    ranges = ColumnRanges.of(matrix, np.ones(len(rows)), alone)
     return {name: float(fit.idata.posterior[name].median()) for name in model.spec.constants} | {
         "columns": columns,
-        "X": (matrix.toarray() - layout.mean) / layout.scales()[0],
+        "X": (matrix.toarray() - ranges.mean) / ranges.scales()[0],
         "y": model.rows.y,
         "offset": 0.0 if model.rows.exposure is None else np.log(model.rows.exposure),
         "groups": next((group.blocks[0].codes.astype(int) for group in groups), np.empty(0)),

@@ -10,7 +10,7 @@ from pyrocount.design.levels import Factor
 from pyrocount.design.matrix import DesignMatrix
 from pyrocount.design.spec import Design, DesignSpec, check_reference
 from pyrocount.design.syntax import Bar, Call, Node
-from pyrocount.design.terms import Term
+from pyrocount.design.terms import FixedTerm
 
 __all__ = [
     "Bar",
@@ -20,11 +20,11 @@ __all__ = [
     "DesignSpec",
     "Evaluator",
     "Factor",
+    "FixedTerm",
     "Frame",
     "GroupIndex",
     "Grouping",
     "Node",
-    "Term",
     "build_design",
     "check_reference",
     "check_same_order",

@@ -21,7 +21,7 @@ from pyrocount.design.levels import Factor, match_levels
 from pyrocount.design.matrix import DesignMatrix
 from pyrocount.design.storage import Block
 from pyrocount.design.syntax import Formula, Node, Scope, column_node
-from pyrocount.design.terms import Term, lay_out
+from pyrocount.design.terms import FixedTerm, lay_out
 from pyrocount.design.transforms import State, basis_size
 
 MAX_BYTES = 32 * 2**30
@@ -104,11 +104,11 @@ class DesignSpec:
         return tuple(f"x{j}" for j in range(self.n_columns)) if self.is_array else self._labels
 
     @functools.cached_property
-    def terms(self) -> tuple[Term, ...]:
+    def terms(self) -> tuple[FixedTerm, ...]:
         if not self.is_array:
             return self._terms
         return tuple(
-            Term(x, range(j, j + 1), (), (x,), (), ((),), (), np.array(0))
+            FixedTerm(x, range(j, j + 1), (), (x,), (), ((),), (), np.array(0))
             for j, x in enumerate(self.labels)
         )
 
@@ -231,7 +231,7 @@ class DesignSpec:
             )
 
 
-def products(term: Term, data: Evaluator) -> Iterable[np.ndarray | None]:
+def products(term: FixedTerm, data: Evaluator) -> Iterable[np.ndarray | None]:
     """Each column of the term's numeric part, or one None if it has none."""
     for parts in itertools.product(*(np.atleast_2d(data.values(node)) for node in term.nodes)):
         with np.errstate(over="ignore"):

@@ -17,7 +17,7 @@ from pyrocount.design.syntax import Node
 MAX_COLUMNS = 200_000
 
 
-class Term(NamedTuple):
+class FixedTerm(NamedTuple):
     """A term of the formula and its columns of the matrix.
 
     The columns run through the numeric part's columns and, within each, the coded level
@@ -59,7 +59,7 @@ def lay_out(
     factors: Mapping[str, Factor],
     categorical: Sequence[str],
     bases: Mapping[Node, int],
-) -> tuple[tuple[Term, ...], tuple[str, ...]]:
+) -> tuple[tuple[FixedTerm, ...], tuple[str, ...]]:
     """The terms and the column labels, with R's treatment coding.
 
     A factor loses its base level if an earlier term spans the rest of its term.
@@ -75,7 +75,7 @@ def lay_out(
     if intercept:
         earlier[frozenset()].add(frozenset())
     implicit = set(categorical)
-    terms: list[Term] = []
+    terms: list[FixedTerm] = []
     labels: list[str] = []
     for product in products:
         variables = dict.fromkeys(
@@ -106,7 +106,7 @@ def lay_out(
                 parts.update((n, f"{n}[{level}]") for n, level in zip(names, cell, strict=True))
                 labels.append(":".join(parts[v] for v in variables))
         terms.append(
-            Term(
+            FixedTerm(
                 label,
                 range(start, len(labels)),
                 names,

@@ -15,7 +15,7 @@ import pandas as pd
 import scipy.sparse as sp
 import torch
 
-from pyrocount.design import DesignMatrix, DesignSpec, Frame, Term
+from pyrocount.design import DesignMatrix, DesignSpec, FixedTerm, Frame
 from pyrocount.design.one_sided import separating_columns
 from pyrocount.glm import ModelSpec, Rows
 from pyrocount.results.sandwich import Estimate, Values
@@ -26,7 +26,7 @@ _MOST_TERMS = 5  # of each kind; each costs a pass over the rows
 class Split(NamedTuple):
     """The rows by the cells of a term, of which some have only zeros."""
 
-    term: Term
+    term: FixedTerm
     cells: np.ndarray
     describe: Callable[[int], str]
 
@@ -85,7 +85,7 @@ def _by_level(
         cells = np.asarray(np.ravel_multi_index(codes, shape))
         if ((np.bincount(cells, live) > 0) & (np.bincount(cells, positive) == 0)).any():
 
-            def describe(cell: int, term: Term = term, levels: tuple = levels) -> str:
+            def describe(cell: int, term: FixedTerm = term, levels: tuple = levels) -> str:
                 at = np.unravel_index(cell, [len(x) for x in levels])
                 parts = zip(term.factors, levels, at, strict=True)
                 return " and ".join(f"{name} is {known[i]!r}" for name, known, i in parts)

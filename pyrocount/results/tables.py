@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pyrocount.design import DesignSpec, Term
+from pyrocount.design import DesignSpec, FixedTerm
 from pyrocount.glm import ModelSpec
 from pyrocount.inference.trust import rhat_and_ess
 from pyrocount.results.blocks import quantiles, too_noisy
@@ -112,7 +112,9 @@ def relativities(spec: ModelSpec, values: dict[str, np.ndarray], prob: float) ->
     return pd.DataFrame(rows, index, ["relativity", "lower", "upper", "base"])
 
 
-def _against_base(design: DesignSpec, term: Term, coef: np.ndarray) -> tuple[list, np.ndarray, Any]:
+def _against_base(
+    design: DesignSpec, term: FixedTerm, coef: np.ndarray
+) -> tuple[list, np.ndarray, Any]:
     """A term's cells, their log ratios to the base cell, and which are 1 by construction."""
     factors = [design.factors[name] for name in term.factors]
     cells = list(itertools.product(*(factor.levels for factor in factors)))

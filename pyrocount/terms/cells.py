@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pyrocount.design import DesignSpec, Term
+from pyrocount.design import DesignSpec, FixedTerm
 
 Factors = frozenset[str]
 NO_FACTORS: Factors = frozenset()
@@ -49,8 +49,8 @@ def cell_effects(spec: DesignSpec) -> tuple[dict[Factors, Table], sparse.csc_arr
         identity = sparse.eye_array(spec.n_columns + 1, len(numerics), k=spec.intercept - 1)
         return {NO_FACTORS: table}, identity.tocsc()
 
-    by_numeric: dict[frozenset, list[Term]] = defaultdict(list)
-    intercept = Term("", range(-1, 0), (), (), (), (), (), np.array(0))
+    by_numeric: dict[frozenset, list[FixedTerm]] = defaultdict(list)
+    intercept = FixedTerm("", range(-1, 0), (), (), (), (), (), np.array(0))
     for term in sorted([intercept] * spec.intercept + [*spec.terms], key=lambda t: bool(t.nodes)):
         by_numeric[frozenset(term.nodes)].append(term)
 
@@ -87,7 +87,10 @@ def cell_effects(spec: DesignSpec) -> tuple[dict[Factors, Table], sparse.csc_arr
 
 
 def _code(
-    spec: DesignSpec, term: Term, owners: dict[Factors, Term], waiting: dict[str, list[_Part]]
+    spec: DesignSpec,
+    term: FixedTerm,
+    owners: dict[Factors, FixedTerm],
+    waiting: dict[str, list[_Part]],
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Take a term's effects less those at its base levels, and hand those to earlier terms."""
     parts, factors = [_align(part, term) for part in waiting[term.label]], frozenset(term.factors)
@@ -111,7 +114,7 @@ def _code(
         yield np.array(term.columns, int) + 1, coded, np.full(len(coded), sign)
 
 
-def _align(part: _Part, term: Term) -> _Part:
+def _align(part: _Part, term: FixedTerm) -> _Part:
     """With the term's factors as its axes."""
     names = part.factors + tuple(name for name in term.factors if name not in part.factors)
     effects = part.effects.reshape(part.effects.shape + (1,) * (len(names) - len(part.factors)))

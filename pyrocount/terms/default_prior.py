@@ -55,7 +55,7 @@ class _Numerics(NamedTuple):
 
 
 def default_prior(
-    spec: DesignSpec, matrix: DesignMatrix, rows: RowWeights, layout: overlap.Layout
+    spec: DesignSpec, matrix: DesignMatrix, rows: RowWeights, ranges: overlap.ColumnRanges
 ) -> DefaultPrior:
     tables, coding = cell_effects(spec)
     plain, gather = tables[NO_FACTORS], rows.gather
@@ -66,7 +66,7 @@ def default_prior(
     if n_rows <= count:  # too few outcomes above zero to measure the columns by
         weights, n_rows = rows.repeats, total(gather, rows.repeats.sum())
     center, variance = overlap.moments(matrix, weights, gather)
-    numerics = _study(matrix, to_numeric[1:], center, variance, layout)
+    numerics = _study(matrix, to_numeric[1:], center, variance, ranges)
 
     is_whitened = count + len(tables) <= overlap.DENSE_LIMIT or count < 2
     levels = _levels(tables)
@@ -110,7 +110,7 @@ def _study(
     to_numeric: sparse.csc_array,
     center: np.ndarray,
     variance: np.ndarray,
-    layout: overlap.Layout,
+    ranges: overlap.ColumnRanges,
 ) -> _Numerics:
     """A numeric column that occurs only within a factor is the sum of its levels' columns."""
 
@@ -119,8 +119,8 @@ def _study(
         return whole, np.maximum(variance @ to_numeric + (mean**2 @ to_numeric - whole**2), 0)
 
     first = to_numeric.indices[to_numeric.indptr[:-1]]
-    ends = layout.low[first], layout.high[first]
-    scale, is_binary = overlap.Layout(*summed(layout.mean, layout.variance), *ends).scales()
+    ends = ranges.low[first], ranges.high[first]
+    scale, is_binary = overlap.ColumnRanges(*summed(ranges.mean, ranges.variance), *ends).scales()
     mean, spread = summed(center, variance)
     rounding = overlap.DEPENDENT * 10 * (spread + mean**2 * ~np.isin(first, matrix.dense_columns))
     return _Numerics(mean, spread, rounding, scale, is_binary)

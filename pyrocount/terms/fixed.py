@@ -63,13 +63,13 @@ class Fixed(Term):
 
     def choose_priors(self, columns: Columns, priors: Priors) -> None:
         matrix = columns.matrices[self.coef]
-        layout = overlap.Layout.of(matrix, priors.rows.repeats, priors.rows.gather)
+        ranges = overlap.ColumnRanges.of(matrix, priors.rows.repeats, priors.rows.gather)
         default, unit = (
-            default_prior(self.design, matrix, priors.rows, layout),
-            1 / layout.scales()[0],
+            default_prior(self.design, matrix, priors.rows, ranges),
+            1 / ranges.scales()[0],
         )
         priors.centers[self.prefix] = default.center
-        priors.notes += self._redundant(matrix, layout, priors.rows)
+        priors.notes += self._redundant(matrix, ranges, priors.rows)
         loc = default.constant * priors.levels[self.prefix][0]
 
         parts, rest = self._named(priors), self.coef
@@ -127,11 +127,11 @@ class Fixed(Term):
         return lines + [f"... and {len(columns) - _SHOWN:,} more"] * (len(columns) > _SHOWN)
 
     def _redundant(
-        self, matrix: DesignMatrix, layout: overlap.Layout, rows: RowWeights
+        self, matrix: DesignMatrix, ranges: overlap.ColumnRanges, rows: RowWeights
     ) -> list[str]:
         """Notes on constant columns; and on collinear ones, outside the large factors."""
         design, notes = self.design, []
-        is_constant = (layout.variance == 0) & (design.intercept | (layout.mean == 0))
+        is_constant = (ranges.variance == 0) & (design.intercept | (ranges.mean == 0))
         if len(unused := np.flatnonzero(is_constant)):
             labels = listing((design.labels[j] for j in unused), len(unused), shown=10)
             notes.append(
@@ -144,7 +144,7 @@ class Fixed(Term):
             is_compared &= np.isin(np.arange(len(is_compared)), matrix.dense_columns)
         n_rows = sum(rows.gather(np.count_nonzero(rows.repeats)))
         if 1 < len(at := np.flatnonzero(is_compared)) <= min(n_rows - 1, overlap.DENSE_LIMIT):
-            center, labels_at = layout.mean[at] * design.intercept, [design.labels[j] for j in at]
+            center, labels_at = ranges.mean[at] * design.intercept, [design.labels[j] for j in at]
             notes += overlap.collinear(
                 matrix.select(at), rows.repeats, center, labels_at, rows.gather
             )

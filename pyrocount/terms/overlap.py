@@ -33,7 +33,7 @@ def moments(
     return mean, np.sum(spreads, axis=0)
 
 
-class Layout(NamedTuple):
+class ColumnRanges(NamedTuple):
     """Where each column lies. The extremes of a factor's columns are taken as 0 and 1."""
 
     mean: np.ndarray
@@ -42,7 +42,7 @@ class Layout(NamedTuple):
     high: np.ndarray
 
     @classmethod
-    def of(cls, matrix: DesignMatrix, weights: np.ndarray, gather: Gather) -> Layout:
+    def of(cls, matrix: DesignMatrix, weights: np.ndarray, gather: Gather) -> ColumnRanges:
         low, high = np.zeros(matrix.shape[1]), np.ones(matrix.shape[1])
         dense = matrix.dense if weights.all() else matrix.dense[:, weights > 0]
         low[matrix.dense_columns], high[matrix.dense_columns] = dense.min(1), dense.max(1)

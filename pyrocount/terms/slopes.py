@@ -19,7 +19,7 @@ from pyrocount.design.gather import Gather
 from pyrocount.terms.base import Columns, Draws, Term
 from pyrocount.terms.correlated import Correlated, lkj_factor, lkj_partials
 from pyrocount.terms.group import by_level
-from pyrocount.terms.overlap import Layout
+from pyrocount.terms.overlap import ColumnRanges
 from pyrocount.terms.priors import POSITIVE, Priors, make
 from pyrocount.terms.sites import in_units, real
 
@@ -166,20 +166,20 @@ class Slopes(Term):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each column's centre and scale. Only a full covariance can absorb a change of origin."""
         matrix = DesignMatrix.from_array(self._values(columns)[1])
-        layout = Layout.of(matrix, priors.rows.repeats, priors.rows.gather)
-        scale, is_binary = layout.scales()
+        ranges = ColumnRanges.of(matrix, priors.rows.repeats, priors.rows.gather)
+        scale, is_binary = ranges.scales()
         if is_centered:
-            return np.append(0, layout.mean[1:]), np.append(1, scale[1:])
+            return np.append(0, ranges.mean[1:]), np.append(1, scale[1:])
         first = int(self.design.intercept)
-        is_far = abs(layout.mean) > _FAR * scale
+        is_far = abs(ranges.mean) > _FAR * scale
         for label, far in zip(self.design.labels, is_far[first:], strict=True):
             if far and not (first and self.correlated):
                 priors.notes.append(
                     f"{label} lies far from 0, so its slope by {self.label} acts as an intercept "
                     f"unless the two are correlated. Centre it, or write ({label}|{self.label})."
                 )
-        largest = np.maximum(abs(layout.low), abs(layout.high))
-        size = np.where(is_binary, largest, np.sqrt(layout.variance + layout.mean**2))
+        largest = np.maximum(abs(ranges.low), abs(ranges.high))
+        size = np.where(is_binary, largest, np.sqrt(ranges.variance + ranges.mean**2))
         return np.zeros(len(size)), np.where(size > 0, size, 1.0)
 
     def _concentration(self, priors: Priors) -> float:
