@@ -159,7 +159,8 @@ def _bars(x: _Varied, rows: Experience, ax: Axes) -> tuple[np.ndarray, np.ndarra
         volume = np.bincount(grids.nearest(points, values), rows.volume, size)
         return points, volume, 0.8 * np.diff(points).min()
     scale = ax.xaxis.get_transform()
-    edges = scale.inverted().transform(np.linspace(*scale.transform(points[[0, -1]]), 2 * _BINS))
+    first, last = scale.transform(points[[0, -1]])
+    edges = scale.inverted().transform(np.linspace(first, last, 2 * _BINS))
     edges[[0, -1]] = points[[0, -1]]
     if is_linear and not (values % 1).any():  # as many whole numbers in each
         step = np.ceil(edges[1] - edges[0])
@@ -244,4 +245,5 @@ class _Array:
         return {name: value for name, value in typical.items() if name not in varied}
 
     def build(self, setting: dict[str, Any]) -> sp.csr_array:
-        return sp.csr_array(np.array(np.broadcast_arrays(*map(setting.get, self.labels)), float).T)
+        columns = np.broadcast_arrays(*(setting[label] for label in self.labels))
+        return sp.csr_array(np.array(columns, np.float64).T)

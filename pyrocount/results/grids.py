@@ -120,7 +120,7 @@ def of_column(spec: ModelSpec, name: str, frame: Frame | None, at: Mapping[str, 
 def banded(spec: ModelSpec, name: str, frame: Frame) -> tuple[Grid, np.ndarray] | None:
     """For a number that the model sees only through one factor, such as ``cut(age, 3)``: a value
     from each level that occurs, and each row's position among those."""
-    found = {}
+    found: dict[str, Any] = {}
     for own in spec.predictors.values():
         design = own.design
         nodes = [node for term in design.terms for node in term.nodes]

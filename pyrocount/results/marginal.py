@@ -151,7 +151,7 @@ def _names(by: Any) -> list[str]:
 
 def _grids(spec: ModelSpec, names: list[str], frame: Frame, at: Any) -> tuple[list, list]:
     """Those to show: the named columns, and any other with several values; and those held."""
-    at, shown, held = grids.read_at(spec, at), [], []
+    at, shown, held = grids.read_at(spec, at), list[Grid](), list[Grid]()
     for name in dict.fromkeys([*names, *at]):
         grids.require_predictor(name, grids.predictor_columns(spec))
         bands = None if name in at else grids.banded(spec, name, frame)

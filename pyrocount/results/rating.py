@@ -135,7 +135,7 @@ def _add(part: _Entries, values: np.ndarray | None) -> Any:
 
 def _fixed(
     spec: design.DesignSpec,
-    term: design.Term,
+    term: design.FixedTerm,
     grid: Callable[[str], Grid],
     frame: Frame | None,
     base: _Entries,

@@ -202,7 +202,8 @@ class _Series(Term):
 
         @functools.cache
         def path(name: Any, key: int) -> np.ndarray:
-            (_, back), (right, ahead) = self._neighbours(np.array(key))
+            (_, before_gap), (right, after_gap) = self._neighbours(np.array(key))
+            back, ahead = float(before_gap), float(after_gap)
             if ahead == 0:
                 return effects[right]
             step, sign = key - round(key / _WIDTH) * _WIDTH, 1
@@ -210,7 +211,7 @@ class _Series(Term):
                 sign = -1 if ahead < math.inf or step < 0 else 1
                 back, ahead = ahead if ahead < math.inf else abs(step), math.inf
             if not (distance := int(back)):
-                gaps = [math.inf, math.inf]
+                gaps: list[float] = [math.inf, math.inf]
             elif (half := distance & -distance) == distance:
                 gaps = [(distance + 1) // 2, ahead]
             else:
