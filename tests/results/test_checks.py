@@ -102,7 +102,7 @@ def test_residuals_of_a_mixed_model_are_standard_normal(size):
 def test_the_p_value_of_the_maximum(family):
     """Within four binomial standard errors, for a false alarm rate of 1e-4."""
     data, fit = fitted(family)
-    cdf, top = Oracle(fit, data)._base().cdf, data.y.max()
+    cdf, top = Oracle(fit, data).base.cdf, data.y.max()
     below = cdf(top - (family in COUNTS)).prod(1).mean()
     tail = min(cdf(top).prod(1).mean(), 1 - below)
     error = np.sqrt(tail * (1 - tail) / 400)

@@ -110,7 +110,7 @@ def test_modelled_parameters_and_weights_reach_the_prediction():
         fit.predict(new.drop(columns="w"))
 
 
-@pytest.mark.parametrize("family", COUNTS)
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name in COUNTS])
 def test_small_counts_use_every_draw(family):
     _, fit = fitted(family, 25)
     new = simulate(family, 30, seed=8).assign(x=0.0, e=np.geomspace(0.02, 4, 30))
@@ -296,7 +296,9 @@ def test_a_point_prediction_is_at_the_mean_of_the_linear_predictor(family):
     new = data[::-50]
     oracle, point = Oracle(fit, new), fit.predict_point(new)
     assert point.index.equals(new.index)
-    assert_allclose(point, (1 - np.median(oracle.gate)) * stats.gmean(oracle.rate), rtol=1e-12)
+    rate = stats.gmean(oracle.rate)
+    positive = -np.expm1(-rate) if family == "hurdle_poisson" else 1
+    assert_allclose(point, (1 - np.median(oracle.gate)) * rate / positive, rtol=1e-12)
     assert not fit.predict_point(exposure=0).any()
     with pytest.raises(ValueError, match=r"row 0.*units"):
         fit.predict_point(data[:1].assign(x=5000))
