@@ -20,7 +20,7 @@ claims = torch.tensor(cells["Claims"].to_numpy())
 priors = {
     "intercept": dist.Normal(-2.0, 1.0),
     "coef": dist.Normal(0.0, 1.0),
-    "District_sd": dist.HalfNormal(0.25),
+    "District_sd": dist.Gamma(4.0, 32.0),
     "concentration": dist.Gamma(2.0, 0.125),
 }
 
@@ -41,7 +41,7 @@ def model():
 formula = "Claims ~ young + large + offset(log(Holders)) + (1|District)"
 glm = GLM(formula, cells, family="nb2", priors=priors)
 
-by_hand = sample_posterior(model, target_accept=0.99, progress=False).posterior
+by_hand = sample_posterior(model, progress=False).posterior
 by_formula = glm.fit(progress=False).idata.posterior
 for name, posterior in {"By hand": by_hand, "By formula": by_formula}.items():
     print(name, posterior["coef"].mean(("chain", "draw")).values.round(2))

@@ -32,9 +32,7 @@ def model(forecasts, rain=None):
 
 
 fits = {
-    "NUTS": sample_posterior(
-        model, (forecasts, rain), chains=2, draws=400, posterior_predictive=True
-    ),
+    "NUTS": sample_posterior(model, (forecasts, rain), posterior_predictive=True),
     "SVI": sample_posterior(model, (forecasts, rain), method="svi", log_likelihood=False),
 }
 summary = {
