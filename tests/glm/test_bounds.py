@@ -124,7 +124,7 @@ def test_marginal_means_and_plots_are_of_the_recorded_outcome():
     expected = [np.median(fit.draws(new.assign(area=area)).mean("obs")) for area in "ABC"]
     assert_allclose(fit.marginal("area", new)["median"], expected)
     assert "censored_upper = " in fit.plot_effect("x").get_xlabel().replace("\n", " ")
-    with pytest.raises(ValueError, match="cannot be a table.*bounds"):
+    with pytest.raises(ValueError, match=r"cannot be a table.*bounds"):
         fit.rating_table()
 
 

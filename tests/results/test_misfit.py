@@ -88,7 +88,7 @@ def test_a_clustered_sandwich_sums_the_scores_of_each_cluster(biochemists):
     clusters = np.arange(len(biochemists)) % 37
     ours, influence = biochemists_sandwich(biochemists.assign(w=1), clusters)
     totals = pd.DataFrame(influence).groupby(clusters).sum().to_numpy()
-    assert_allclose(ours, totals.T @ totals, rtol=1e-9)
+    assert_allclose(ours, totals.T @ totals * 37 / 36, rtol=1e-9)  # as in R's vcovCL
 
 
 def test_the_scores_of_a_gate_and_a_constant():
