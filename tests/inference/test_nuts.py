@@ -1,6 +1,7 @@
 import _thread
 import itertools
 import os
+import signal
 import threading
 from dataclasses import replace
 
@@ -64,7 +65,9 @@ def test_an_error_in_the_density_reaches_the_caller(calls):
         sample(Density.from_python(density, 2), Gaussian.standard(np.zeros(2)), SETTINGS)
 
 
-def test_ctrl_c_raises_and_stops_the_chains():
+def test_ctrl_c_raises_and_stops_the_chains(request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job inherits "ignore"
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     counter = itertools.count()
 
     def density(x):
